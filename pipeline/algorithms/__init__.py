@@ -1,0 +1,1 @@
+"""One file for each algorithm, found by its name. No algorithm imports another."""

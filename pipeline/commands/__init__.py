@@ -1,0 +1,1 @@
+"""The commands that users run by hand, beside the pipeline."""

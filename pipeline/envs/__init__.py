@@ -1,0 +1,1 @@
+"""Simulators: making, restoring and playing them."""

@@ -1,0 +1,57 @@
+"""Many episodes at once, sharing one batched policy call for each step."""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pipeline.core.buffer import Array
+from pipeline.core.errors import DivergedError
+from pipeline.core.spaces import EnvSpec
+from pipeline.envs.simulator import Simulator
+
+Result = TypeVar("Result")
+# It yields an observation, is sent the action, and in the end returns its result.
+Episode = Generator[Any, Array, Result]
+Act = Callable[[Array], Array]
+
+
+class Arena:
+    """Simulators that play side by side. More than this many would only crowd the CPU's cache."""
+
+    WIDTH = 32
+
+    def __init__(self, env: EnvSpec) -> None:
+        self.env = env
+        self._idle: list[Simulator] = []
+
+    def play(
+        self, episodes: Sequence[Callable[[Simulator], Episode[Result]]], act: Act
+    ) -> list[Result]:
+        results: list[Any] = [None] * len(episodes)
+        waiting = list(enumerate(episodes))[::-1]
+        playing: list[tuple[int, Simulator, Episode[Result]]] = []
+        actions: list[Any] = []
+        while playing or waiting:
+            while waiting and len(playing) < self.WIDTH:
+                number, begin = waiting.pop()
+                simulator = self._idle.pop() if self._idle else Simulator(self.env)
+                playing.append((number, simulator, begin(simulator)))
+                actions.append(None)
+            going_on, observations = [], []
+            for player, action in zip(playing, actions, strict=True):
+                try:
+                    observations.append(player[2].send(action))
+                    going_on.append(player)
+                except StopIteration as end:
+                    results[player[0]] = end.value
+                    self._idle.append(player[1])
+            playing = going_on
+            actions = list(checked(act(np.array(observations)))) if playing else []
+        return results
+
+
+def checked(actions: Array) -> Array:
+    if not np.isfinite(actions).all():
+        raise DivergedError("the policy's actions are not finite")
+    return actions

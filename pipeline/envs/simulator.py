@@ -1,0 +1,96 @@
+"""A Gymnasium environment with flat observations and actions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from pipeline.core.buffer import Array
+from pipeline.core.errors import UserError
+from pipeline.core.spaces import EnvSpec, Space, Spec
+from pipeline.envs.state import state_access
+
+# For environments that register no limit, so that no episode runs for ever.
+DEFAULT_TIME_LIMIT = 10_000
+
+
+class Simulator:
+    def __init__(self, env: EnvSpec, **options: Any) -> None:
+        try:
+            self.env = gym.make(env.id, **{"disable_env_checker": True, **env.kwargs, **options})
+        except Exception as error:  # it runs the user's own code, which may raise anything
+            reason = str(error).split(" was raised from")[0]
+            raise UserError(
+                f"cannot make '{env.id}': {reason} "
+                "(give a Gymnasium id or module:Id-v0, and check env_kwargs)"
+            ) from error
+        self.time_limit = self.env.spec.max_episode_steps if self.env.spec else None
+        if self.time_limit is None:
+            self.env = gym.wrappers.TimeLimit(self.env, DEFAULT_TIME_LIMIT)
+        self._observations, self._actions = self.env.observation_space, self.env.action_space
+        self.spec = Spec(
+            observation=observation_space(self._observations),
+            action=action_space(self._actions),
+            env=env,
+        )
+        self.state = state_access(self.env)
+
+    def reset(self, seed: int) -> Any:
+        return self._flatten(self.env.reset(seed=seed)[0])
+
+    def step(self, action: Array) -> tuple[Any, float, bool, bool]:
+        space = self._actions
+        shaped = int(action) if self.spec.action.discrete else action.reshape(space.shape or ())
+        observation, reward, terminated, truncated, _ = self.env.step(shaped)
+        return self._flatten(observation), float(reward), bool(terminated), bool(truncated)
+
+    def _flatten(self, observation: Any) -> Any:
+        if self.spec.observation.discrete:
+            return int(observation)
+        if self.spec.observation.parts:
+            observation = spaces.flatten(self._observations, observation)
+        return np.array(observation, np.float32).ravel()
+
+    def transition_table(self) -> tuple[dict[int, Any], Array] | None:
+        """A finite MDP's outcomes and start distribution, as Gymnasium's toy-text ones give them."""
+        inner: Any = self.env.unwrapped
+        finite = self.spec.observation.discrete and self.spec.action.discrete
+        if finite and hasattr(inner, "P") and hasattr(inner, "initial_state_distrib"):
+            return inner.P, inner.initial_state_distrib
+        return None
+
+
+def observation_space(space: gym.Space[Any]) -> Space:
+    if isinstance(space, spaces.Discrete):
+        return Space(size=int(space.n), discrete=True, start=int(space.start))
+    parts = tuple(_parts(space, ()))
+    named = isinstance(space, spaces.Dict)
+    return Space(size=sum(width for _, width in parts), parts=parts if named else ())
+
+
+def _parts(space: gym.Space[Any], path: tuple[str, ...]) -> Iterator[tuple[str, int]]:
+    name = "/".join(path)
+    if isinstance(space, spaces.Dict):
+        for key, inner in space.items():
+            yield from _parts(inner, (*path, key))
+    elif isinstance(space, spaces.Box) and is_image(space.shape, space.dtype):
+        raise UserError(f"image observations ({name or space}) are not supported; use vectors")
+    elif isinstance(space, spaces.Box | spaces.Discrete):
+        yield name, spaces.flatdim(space)
+    else:
+        raise UserError(f"{space} observations are not supported; use Box, Discrete or Dict")
+
+
+def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
+    return len(shape) >= 3 or (len(shape) == 2 and dtype == np.uint8 and min(shape) >= 16)
+
+
+def action_space(space: gym.Space[Any]) -> Space:
+    if isinstance(space, spaces.Discrete):
+        return Space(size=int(space.n), discrete=True, start=int(space.start))
+    if not (isinstance(space, spaces.Box) and space.is_bounded() and space.dtype.kind == "f"):
+        raise UserError(f"{space} actions are not supported; use Discrete or a bounded float Box")
+    low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
+    return Space(size=len(low), low=low, high=high)

@@ -1,0 +1,1 @@
+"""Behaving, collecting, training and evaluating. Nothing here opens a file."""

@@ -1,0 +1,1 @@
+"""Resumable, fingerprinted work, run on local processes or on Ray."""

@@ -1,0 +1,1 @@
+"""Drawing batches from a buffer."""

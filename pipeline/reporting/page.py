@@ -1,0 +1,69 @@
+"""All of a report's files, around one page that needs no other."""
+
+import base64
+import json
+from pathlib import Path
+
+import jinja2
+
+from pipeline.core.files import json_bytes
+from pipeline.core.plans import POLICY_VALUE
+from pipeline.reporting import figures, tables
+from pipeline.reporting.study import Study
+from pipeline.reporting.verdicts import MEANINGS
+
+
+def report_files(study: Study) -> dict[str, bytes]:
+    """By their paths in the reports folder."""
+    drawn = {
+        "figure": figures.paper_figure(study),
+        **{f"figures/pairs-{c}": figures.pairs_figure(study, c) for c in study.columns},
+        **{f"figures/dataset-{n}": figures.dataset_figure(f) for n, f in study.datasets.items()},
+    }
+    files = {}
+    for name, figure in drawn.items():
+        if figure:
+            files[f"{name}.png"] = figures.render(figure, "png")
+            figure.set_layout_engine("none")  # it is laid out now, and that is most of the cost
+            files[f"{name}.pdf"] = figures.render(figure, "pdf")
+    rows = tables.main_table(study)
+    texts = {
+        "index.html": _page(study, rows, files),
+        "results.csv": study.results.to_csv(index=False, lineterminator="\n"),
+        "table.md": tables.as_text(rows, "github"),
+        "table.tex": tables.as_text(rows, "latex_booktabs"),
+        "summary.txt": tables.as_text(tables.short(rows), "simple"),
+    }
+    files["metrics.json"] = json_bytes(tables.metrics(study))
+    return files | {name: text.encode() for name, text in texts.items()}
+
+
+def _page(study: Study, rows: list[dict[str, str]], files: dict[str, bytes]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters["number"] = tables.number
+    environment.filters["plain"] = lambda v: v if isinstance(v, str) else json.dumps(v)
+    words = {row["Verdict"].split(" (")[0] for row in rows}
+    estimates = study.runs.dropna(subset="estimates").drop_duplicates("agent")
+    from_starts = study.runs[study.runs["true_value_from"] == "start states"]
+    return environment.get_template("page.html").render(
+        study=study,
+        rows=rows,
+        colours=figures.colours(study),
+        meanings={word: meaning for word, meaning in MEANINGS.items() if word in words},
+        seeds=study.runs["seed"].nunique(),
+        replicated=[column for column, names in study.columns.items() if len(names) > 1],
+        other_aims={
+            a: aim for a, aim in estimates[["agent", "estimates"]].values if aim != POLICY_VALUE
+        },
+        from_starts=list(from_starts["dataset"].unique()),
+        aggregates=tables.aggregates(study),
+        images={
+            name.removesuffix(".png"): base64.b64encode(data).decode()
+            for name, data in files.items()
+            if name.endswith(".png")
+        },
+    )

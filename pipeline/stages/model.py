@@ -1,0 +1,40 @@
+"""A snapshot as an MLflow pyfunc model that carries the code it needs, and no pickle."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from pipeline.core.plans import Recipe
+from pipeline.core.spaces import Space, Spec
+from pipeline.jobs.code import copy_sources, versions
+from pipeline.stages.inputs import algorithm_modules
+from pipeline.storage.snapshots import decode
+
+_LOADER = "pipeline.api"
+_REQUIREMENTS = ("mlflow", "torch", "numpy", "pydantic", "safetensors")
+
+
+def save_model(snapshot: Path, target: Path) -> None:
+    import mlflow.pyfunc
+    import numpy as np
+    from mlflow.models import ModelSignature
+    from mlflow.types import Schema, TensorSpec
+
+    def schema(space: Space) -> Schema:
+        kind, shape = (np.int64, (-1,)) if space.discrete else (np.float32, (-1, space.size))
+        return Schema([TensorSpec(np.dtype(kind), shape)])
+
+    facts = decode(snapshot.read_bytes()).facts
+    spec, recipe = Spec(**facts["spec"]), Recipe(**facts["recipe"])
+    with tempfile.TemporaryDirectory() as folder:
+        code = Path(folder, "code")
+        copy_sources([_LOADER, *algorithm_modules(recipe.algorithm)], code)
+        mlflow.pyfunc.save_model(
+            str(target),
+            loader_module=_LOADER,
+            data_path=str(shutil.copyfile(snapshot, Path(folder, "policy.safetensors"))),
+            code_paths=[str(path) for path in code.iterdir()],
+            pip_requirements=[f"{name}=={v}" for name, v in versions(_REQUIREMENTS).items()],
+            # With an input schema, MLflow would refuse Gymnasium's float64 observations.
+            signature=ModelSignature(outputs=schema(spec.action)),
+        )
