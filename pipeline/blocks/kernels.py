@@ -32,28 +32,39 @@ def choose_kernel(precision: str, device: torch.device) -> Kernel:
     return "float32"
 
 
-def hidden_linear(kernel: Kernel, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    if kernel == "float32" or weight.numel() < WIDE:
-        return F.linear(x, weight, bias)
-    if kernel == "bfloat16":
+def linear(x: Tensor, weight: Tensor, bias: Tensor, kernel: Kernel = "float32") -> Tensor:
+    """x·weightᵀ + bias, for x shaped [rows, inputs]."""
+    wide = weight.numel() >= WIDE
+    if wide and kernel == "bfloat16":
         return F.linear(x.bfloat16(), weight.bfloat16(), bias.bfloat16()).float()
-    return _OneDNNLinear.apply(x, weight, bias)  # type: ignore[no-untyped-call]
+    if not torch.is_grad_enabled() and kernel == "float32":
+        return F.linear(x, weight, bias)
+    return _Linear.apply(x, weight, bias, _onednn if wide and kernel != "float32" else F.linear)
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
 
 
-class _OneDNNLinear(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weight, bias)
-        return _onednn(x, weight, bias)
+class _Linear(torch.autograd.Function):
+    """A gradient that nothing uses is dropped from the tape, so none is skipped here."""
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        (gradient,), (x, weight, _) = gradients, ctx.saved_tensors
-        return _onednn(gradient, weight.t()), _onednn(gradient.t(), x.t()), gradient.sum(0)
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, product: Any) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        ctx.product = product
+        return product(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        (gradient,), (x, weight), product = gradients, ctx.saved_tensors, ctx.product
+        if x.shape[1] * 4 <= gradient.shape[1]:
+            # BLAS is slow at a result with few columns, as a first layer's is.
+            of_weight = product(x.t(), gradient.t()).t()
+        else:
+            of_weight = product(gradient.t(), x.t())
+        of_bias = gradient.t().mv(gradient.new_ones(len(gradient)))  # twice as fast as `sum`
+        return product(gradient, weight.t()), of_weight, of_bias, None
 
 
 @contextlib.contextmanager

@@ -1,14 +1,17 @@
 from itertools import pairwise
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from pipeline.blocks.kernels import WIDE, Kernel, hidden_linear
+from pipeline.blocks.kernels import WIDE, Kernel, linear
 
 
 class MLP(nn.Module):
-    """A ReLU network over its concatenated inputs, with any leading dimensions."""
+    """A ReLU network over its concatenated inputs.
+
+    They are each [batch, size], or a `repeated` observation and [batch, candidates, size].
+    """
 
     def __init__(
         self, inputs: int, hidden: tuple[int, ...], outputs: int, *, layer_norm: bool = False
@@ -20,15 +23,27 @@ class MLP(nn.Module):
         self.kernel: Kernel = "float32"
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        joined = torch.cat(inputs, dim=-1) if len(inputs) > 1 else inputs[0]
-        x = joined.flatten(0, -2)
-        *hidden, last = self.layers
-        for depth, layer in enumerate(hidden):
-            x = hidden_linear(self.kernel if depth else "float32", x, layer.weight, layer.bias)
-            x = x.relu_()
-            if self.norms:
-                x = self.norms[depth](x)
-        return F.linear(x, last.weight, last.bias).unflatten(0, joined.shape[:-1])
+        first, *later = self.layers
+        x = _first_layer(first, *inputs)
+        for depth, layer in enumerate(later):
+            x = self.norms[depth](x.relu_()) if self.norms else x.relu_()
+            x = linear(
+                x, layer.weight, layer.bias, "float32" if layer is later[-1] else self.kernel
+            )
+        return x.view(*inputs[-1].shape[:-1], x.shape[-1])
+
+
+def _first_layer(layer: Any, observation: Tensor, *others: Tensor) -> Tensor:
+    if observation.dim() == 2:
+        return linear(
+            torch.cat([observation, *others], 1) if others else observation,
+            layer.weight,
+            layer.bias,
+        )
+    # The observation's share is computed once for all of its candidates.
+    (candidates,), size = others, observation.shape[-1]
+    shared = linear(observation[:, 0], layer.weight[:, :size], layer.bias)
+    return (candidates @ layer.weight[:, size:].t()).add_(shared.unsqueeze(1)).flatten(0, 1)
 
 
 class Actor(MLP):
@@ -57,8 +72,7 @@ class TwinCritic(nn.Module):
         self.second = Critic(inputs, hidden, layer_norm=layer_norm)
 
     def forward(self, observation: Tensor, action: Tensor) -> Tensor:
-        pair = torch.cat([observation, action], dim=-1)
-        return torch.stack([self.first(pair), self.second(pair)])
+        return torch.stack([self.first(observation, action), self.second(observation, action)])
 
 
 def repeated(rows: Tensor, times: int) -> Tensor:

@@ -13,8 +13,8 @@ from pipeline.experiment.acting import actor
 
 _MOST_FRAMES_A_SECOND = 30
 _HOW_TO_RENDER = (
-    "MuJoCo needs a display, or OSMesa (`apt-get install libosmesa6`), or MUJOCO_GL=egl with a GPU; "
-    "classic-control and toy-text environments need `pip install pygame-ce`"
+    "MuJoCo needs a display, or OSMesa (`apt-get install libosmesa6`), or MUJOCO_GL=egl with a "
+    "GPU; classic-control and toy-text environments need `pip install pygame-ce`"
 )
 
 

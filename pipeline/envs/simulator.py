@@ -54,7 +54,7 @@ class Simulator:
         return np.array(observation, np.float32).ravel()
 
     def transition_table(self) -> tuple[dict[int, Any], Array] | None:
-        """A finite MDP's outcomes and start distribution, as Gymnasium's toy-text ones give them."""
+        """A finite MDP's outcomes and start distribution, as the toy-text ones give them."""
         inner: Any = self.env.unwrapped
         finite = self.spec.observation.discrete and self.spec.action.discrete
         if finite and hasattr(inner, "P") and hasattr(inner, "initial_state_distrib"):

@@ -59,7 +59,7 @@ class _Evaluator(Agent):
 
 
 def split_by_episode(buffer: Buffer, held_out: float, seed: int) -> Array:
-    """A mask of the held-out rows: whole episodes, at least one and never all, given two or more."""
+    """A mask of the held-out rows: whole episodes, and never all of them."""
     episode = np.cumsum(buffer.ends) - buffer.ends
     episodes = int(episode[-1]) + 1
     count = min(math.ceil(held_out * episodes), episodes - 1)

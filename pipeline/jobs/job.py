@@ -105,7 +105,7 @@ def execute(
     context: Context,
     checkpoint_seconds: float,
 ) -> Iterator[Report]:
-    """Runs a job in this process. Time decides when it reports and saves, never what it computes."""
+    """Runs a job here. Time decides when it reports and saves, never what it computes."""
     report, reported, saved = Report(), 0.0, None
     try:
         for step in function(settings, context, **inputs):

@@ -10,7 +10,13 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
+from matplotlib.ticker import (
+    EngFormatter,
+    FixedLocator,
+    FuncFormatter,
+    MaxNLocator,
+    SymmetricalLogLocator,
+)
 
 from pipeline.reporting.study import DatasetFacts, Study
 
@@ -139,7 +145,8 @@ def _fit_values(axes: Axes, shown: pd.Series, reference: pd.Series | None) -> No
     size = reference.abs().max() if reference is not None else math.nan
     size = size if size > 0 else shown.abs().quantile(0.25)
     if size > 0 and shown.abs().max() > 6 * size:
-        threshold = 10.0 ** math.ceil(math.log10(size))
+        decade = 10.0 ** math.floor(math.log10(size))
+        threshold = next(step * decade for step in (1, 2, 5, 10) if step * decade >= size)
         axes.set_yscale(
             "symlog",
             linthresh=threshold,
@@ -150,6 +157,9 @@ def _fit_values(axes: Axes, shown: pd.Series, reference: pd.Series | None) -> No
         )
         if min(shown.min(), math.inf if reference is None else reference.min()) >= 0:
             axes.set_ylim(bottom=0)
+        decades = SymmetricalLogLocator(base=10, linthresh=threshold).tick_values(*axes.get_ylim())
+        ticks = [*threshold * np.linspace(-1, 1, 5), *decades[np.abs(decades) >= 3 * threshold]]
+        axes.yaxis.set_major_locator(FixedLocator(ticks))
         axes.axhline(threshold, color="#bbbbbb", linewidth=0.6, zorder=0)
         axes.set_title(f"logarithmic beyond {threshold:g}", loc="right", fontsize=7, color=GREY)
 

@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import warnings
 from pathlib import Path
 
 from pipeline.core.plans import Recipe
@@ -26,7 +27,8 @@ def save_model(snapshot: Path, target: Path) -> None:
 
     facts = decode(snapshot.read_bytes()).facts
     spec, recipe = Spec(**facts["spec"]), Recipe(**facts["recipe"])
-    with tempfile.TemporaryDirectory() as folder:
+    # MLflow asks for an input example, which it would use only to guess the signature.
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         code = Path(folder, "code")
         copy_sources([_LOADER, *algorithm_modules(recipe.algorithm)], code)
         mlflow.pyfunc.save_model(

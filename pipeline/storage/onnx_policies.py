@@ -1,4 +1,4 @@
-"""Policies as ONNX: `observation [batch, n]` in, `action [batch, m]` in the environment's units out."""
+"""Policies as ONNX: raw observations in, actions in the environment's units out."""
 
 import io
 import warnings
@@ -58,7 +58,8 @@ def export_onnx(policy: torch.nn.Module, spec: Spec) -> bytes:
     space = spec.observation
     example = torch.full((2,), space.start) if space.discrete else torch.zeros(2, space.size)
     file: Any = io.BytesIO()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    # The tracing exporter is deprecated, but the other needs a further package and many seconds.
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
             policy,
             (example,),

@@ -101,7 +101,7 @@ def _load(name: str, load: Callable[[], Array]) -> Array:
         array = load()
     except ValueError as error:
         pickled = "pickle" in str(error).lower() or "Python objects" in str(error)
-        problem = "holds pickled or ragged objects, which are never loaded; save it as one array of numbers"
+        problem = "holds pickled or ragged objects, which are never loaded; save it as numbers"
         raise UserError(
             f"column '{name}' {problem if pickled else f'is cut off: {error}'}"
         ) from None

@@ -34,7 +34,7 @@ def check_shapes(log: Log) -> None:
                 )
             if is_image(array.shape[1:], array.dtype):
                 raise UserError(
-                    f"column '{name}' holds images {array.shape[1:]}; image observations are not supported"
+                    f"column '{name}' holds images {array.shape[1:]}, which are not supported"
                 )
         if role not in VECTORS and log.width(role) != 1:
             shape = (len(log), log.width(role))

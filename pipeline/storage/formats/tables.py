@@ -181,7 +181,7 @@ def _gather(
 
 
 def _episode_numbers(pieces: list[pa.Array]) -> Array:
-    """Numbers keep their order, and other labels the order in which they first appear. Empty is NaN."""
+    """Numbers keep their order, and other labels that of their first rows. Empty is NaN."""
     encoded = pa.chunked_array(pieces).combine_chunks().dictionary_encode()
     labels = [str(label).strip().replace(",", ".") for label in encoded.dictionary.to_pylist()]
     if all(re.fullmatch(r"(-?\d+(\.0*)?)?", label) for label in labels):

@@ -1,0 +1,1 @@
+"""Speed, side by side with d3rlpy. See docs/performance.md."""

@@ -1,0 +1,66 @@
+"""Simulator steps a second while a snapshot is evaluated: 10 episodes and 100 value pairs."""
+
+import time
+from typing import Any
+from unittest import mock
+
+import gymnasium
+
+from benchmarks.data import HOPPER, hopper
+from benchmarks.timing import Peer, Rates, in_turn, on_one_core, show
+from benchmarks.updates import resolved
+from pipeline.core.buffer import Array
+from pipeline.core.plans import EvaluateSettings, Recipe
+from pipeline.envs.simulator import Simulator
+from pipeline.experiment.evaluating import Evaluator, value_rows
+from pipeline.experiment.policy import Policy
+
+
+def _evaluating(recipe: Recipe, settings: EvaluateSettings) -> tuple[Rates, list[Array]]:
+    """The rates, and the actions of one evaluation's episodes."""
+    buffer = hopper()
+    policy, evaluator = Policy(recipe, buffer.header.spec), Evaluator(settings, buffer, True)
+    arguments = policy, len(buffer), buffer.sim_state[value_rows(len(buffer), settings)], False
+    with mock.patch.object(Simulator, "step", autospec=True, side_effect=Simulator.step) as step:
+        evaluator.evaluate(*arguments)
+    by_simulator = sorted(step.call_args_list, key=lambda call: id(call.args[0]))
+    actions = [call.args[1] for call in by_simulator]
+
+    def rates() -> Rates:
+        while True:
+            began = time.perf_counter()
+            evaluator.evaluate(*arguments)
+            yield len(actions) / (time.perf_counter() - began)
+
+    return rates(), actions
+
+
+def _bare(actions: list[Array]) -> Rates:
+    env: Any = gymnasium.make(HOPPER.id)
+    while True:
+        env.reset(seed=0)
+        began = time.perf_counter()
+        for action in actions:
+            if any(env.step(action)[2:4]):
+                env.reset()
+        yield len(actions) / (time.perf_counter() - began)
+
+
+@on_one_core()
+def compare_evaluation(peer: Peer) -> None:
+    for label, settings in (("400-300", {}), ("64-64", {"hidden": [64, 64]})):
+        ours, actions = _evaluating(resolved("ddpg", settings), EvaluateSettings())
+        show(
+            f"evaluate DDPG {label}, against bare stepping", *in_turn(ours, _bare(actions)), "0.8×"
+        )
+    small = {"hidden": [64, 64], "vae_hidden": [64, 64]}
+    for label, settings, pairs in (
+        ("paper sizes, 10 candidates", {}, 100),
+        ("paper sizes, 100 candidates", {"acting_candidates": 100}, 10),
+        ("64-64, 10 candidates", small, 100),
+    ):
+        recipe = resolved("bcq", settings)
+        ours, _ = _evaluating(recipe, EvaluateSettings(value_pairs=pairs, episodes=pairs // 10))
+        theirs = peer.rates(hopper(), **recipe.model_dump(), count=300, acting=True)
+        next(theirs)
+        show(f"evaluate BCQ {label}", *in_turn(ours, theirs, 3), "4×")

@@ -1,0 +1,102 @@
+"""Workers and large buffers."""
+
+import itertools
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+import pyarrow.parquet as pq
+
+from benchmarks.data import synthetic
+from benchmarks.timing import Rates, in_turn, show
+from benchmarks.updates import SMALL, resolved
+from pipeline.core.plans import TrainPlan
+from pipeline.jobs.job import Input, Job
+from pipeline.jobs.local import PROCESSES, LocalPool
+from pipeline.jobs.runner import run_jobs
+from pipeline.storage.buffers import in_parts, read_buffer, write_buffer
+from pipeline.work.train import train
+
+
+def _train(load: Callable[[], Any], workers: int, seeds: int, updates: int, listen: Any) -> None:
+    plans = [
+        TrainPlan(recipe=resolved("ddpg", SMALL), seed=s, updates=updates) for s in range(seeds)
+    ]
+    jobs = [Job("", Path(), train, plan, {"buffer": Input("", load)}) for plan in plans]
+    with tempfile.TemporaryDirectory() as root:
+        if errors := run_jobs("", jobs, Path(root), LocalPool(workers, ["cpu"], 30), listen):
+            raise RuntimeError(errors)
+
+
+def _rates(amount: float, work: Callable[[], object]) -> Rates:
+    for _ in itertools.count():
+        began = time.perf_counter()
+        work()
+        yield amount / (time.perf_counter() - began)
+
+
+def compare_workers() -> None:
+    buffer = synthetic(100_000)
+    two, one = (
+        _rates(2 * 6000, lambda n=n: _train(lambda: buffer, n, 2, 6000, lambda *_: None))
+        for n in (2, 1)
+    )
+    show("two workers, against one", *in_turn(two, one, 3), "1.8×", "DDPG 64-64, two seeds")
+
+
+def compare_loading() -> None:
+    for rows in (1_000_000, 10_000_000):
+        with tempfile.TemporaryDirectory() as folder:
+            path, buffer = Path(folder, "buffer.parquet"), synthetic(rows)
+            write_buffer(path, buffer.header, in_parts(buffer))
+            size = rows * buffer.header.spec.row_bytes
+            del buffer
+            ours = _rates(rows / 1e6, lambda path=path: read_buffer(path))
+            bare = _rates(rows / 1e6, lambda path=path: pq.read_table(path))
+            peak, one, four = (
+                _in_new_process(*call)
+                for call in (
+                    (_peak_of_loading, path),
+                    (_memory_of_training, path, 1),
+                    (_memory_of_training, path, 4),
+                )
+            )
+            note = (
+                f"peak {peak / size:.2f}× the {size / 1e6:,.0f} MB of arrays; training takes "
+                f"{one / 1e6:,.0f} MB with one worker, {four / 1e6:,.0f} MB with four"
+            )
+            show(
+                f"load {rows:,} rows (millions a second), against pyarrow",
+                *in_turn(ours, bare, 3),
+                "0.5×",
+                note,
+            )
+
+
+def _in_new_process(function: Callable[..., int], *arguments: Any) -> int:
+    from concurrent.futures import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(1, PROCESSES.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _peak_of_loading(path: Path) -> int:
+    before = psutil.Process().memory_info().rss
+    read_buffer(path)
+    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+    return 1024 * int(status["VmHWM"].split()[0]) - before
+
+
+def _memory_of_training(path: Path, workers: int) -> int:
+    """The peak proportional set size of the driver and its workers, so shared pages count once."""
+    sizes = []
+
+    def listen(*_: Any) -> None:
+        family = [psutil.Process(), *psutil.Process().children()]
+        sizes.append(sum(process.memory_full_info().pss for process in family))
+
+    _train(lambda: read_buffer(path), workers, workers, 1500, listen)
+    return max(sizes)

@@ -1,0 +1,152 @@
+"""Updates a second, in a training job's own loop: sampling, losses, reports and checkpoints."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.data import synthetic
+from benchmarks.timing import Peer, Rates, in_turn, on_one_core, show
+from pipeline.algorithms.registry import find_algorithm
+from pipeline.core.buffer import Buffer
+from pipeline.core.plans import Recipe, TrainPlan
+from pipeline.jobs.folder import JobFolder
+from pipeline.jobs.job import Context, execute
+from pipeline.storage.params import Compute
+from pipeline.work.train import train
+
+SMALL = {"hidden": [64, 64]}
+SMALL_BCQ = {**SMALL, "vae_hidden": [64, 64]}
+REUSED_RUN, VAE_FIT = 200_000, 15_000
+
+
+class Case(NamedTuple):
+    algorithm: str
+    target: str
+    settings: dict[str, Any] = {}
+    shape: dict[str, Any] = {}
+    precision: str = "auto"
+    rounds: int = 5
+
+
+CASES = {
+    "bcq": Case("bcq", "4×", rounds=3),
+    "bcq-float32": Case("bcq", "2×", precision="float32", rounds=3),
+    "ddpg": Case("ddpg", "3×"),
+    "ddpg-64": Case("ddpg", "5×", SMALL),
+    "bcq-64": Case("bcq", "5×", SMALL_BCQ),
+    "td3_bc": Case("td3_bc", "6×"),
+    "iql": Case("iql", "6×"),
+    "cql": Case("cql", "3×", rounds=1),
+    "rebrac": Case("rebrac", "3×", rounds=3),
+    "td3": Case("td3", "3×"),
+    "sac": Case("sac", "3×"),
+    "bc": Case("bc", "3×"),
+    "dqn": Case("dqn", "3×", shape={"discrete": True}),
+    "discrete_bcq": Case("discrete_bcq", "3×", shape={"discrete": True}),
+    # Shapes that nothing was tuned on.
+    "ddpg-humanoid": Case(
+        "ddpg", "", {"hidden": [256, 256], "batch_size": 256}, {"observations": 348, "actions": 17}
+    ),
+    "bcq-door": Case(
+        "bcq",
+        "",
+        {"hidden": [128, 128], "vae_hidden": [128, 128], "batch_size": 32},
+        {"observations": 39, "actions": 28},
+    ),
+    "iql-tiny": Case(
+        "iql", "", {"hidden": [32, 32, 32], "batch_size": 16}, {"observations": 3, "actions": 1}
+    ),
+}
+
+
+def resolved(algorithm: str, settings: dict[str, Any]) -> Recipe:
+    config = find_algorithm(algorithm).Config(**settings)
+    return Recipe(algorithm=algorithm, config=config.model_dump(mode="json"))
+
+
+def our_rates(
+    recipe: Recipe, buffer: Buffer, precision: str = "auto", device: str = "cpu"
+) -> Rates:
+    plan = TrainPlan(recipe=recipe, seed=0, updates=10**8, precision=precision)
+    with tempfile.TemporaryDirectory() as root:
+        folder, done = JobFolder(Path(root), "benchmark"), 0
+        folder.resume()
+        began = time.perf_counter()
+        for report in execute(
+            train, plan, {"buffer": buffer}, Context(device), Compute().checkpoint_seconds
+        ):
+            if report.error:
+                raise RuntimeError(report.error)
+            folder.record(report)
+            if report.done > done:
+                yield (report.done - done) / (time.perf_counter() - began)
+            done, began = report.done, time.perf_counter()
+
+
+def _peer_rates(peer: Peer, recipe: Recipe, buffer: Buffer, our_rate: float) -> Rates:
+    count = max(20, 2 * round(our_rate / 8))
+    rates = peer.rates(buffer, **recipe.model_dump(), count=count, acting=False)
+    next(rates)
+    return rates
+
+
+@on_one_core()
+def compare(name: str, peer: Peer) -> None:
+    case = CASES[name]
+    recipe, buffer = resolved(case.algorithm, case.settings), synthetic(100_000, **case.shape)
+    ours = our_rates(recipe, buffer, case.precision)
+    first = next(ours)
+    rate, theirs, ratios = in_turn(ours, _peer_rates(peer, recipe, buffer, first), case.rounds)
+    show(
+        name, rate, theirs, ratios, case.target, f"warm-up {max(0, 100 / first - 100 / rate):.2f} s"
+    )
+
+
+@on_one_core()
+def compare_reused(peer: Peer) -> None:
+    """The VAE's fit is timed on its first 300 updates; decoding all rows' candidates, in full."""
+    buffer = synthetic(100_000)
+    recipe = resolved("bcq", {"reuse_generative_model": True, "vae_updates": 300})
+    ours = our_rates(recipe, buffer)
+    fitting = [next(ours) for _ in range(3)][-1]
+    with_decoding = 100 / next(ours)
+    theirs = _peer_rates(peer, resolved("bcq", {}), buffer, 0)
+    rate = next(ours)
+    preparing = VAE_FIT / fitting + with_decoding - 100 / rate
+    spread = (REUSED_RUN / (REUSED_RUN / later + preparing) for later in ours)
+    show(
+        "bcq-reused",
+        *in_turn(spread, theirs, 3),
+        "8×",
+        f"{preparing:.0f} s of fitting and decoding",
+    )
+
+
+@on_one_core()
+def compare_prioritized() -> None:
+    for algorithm, shape in (("td3_bc", {}), ("ddpg", {}), ("dqn", {"discrete": True})):
+        buffer, settings = synthetic(1_000_000, **shape), {"hidden": [256, 256]}
+        on, off = (
+            our_rates(resolved(algorithm, settings | {"prioritized": p}), buffer)
+            for p in (True, False)
+        )
+        next(on), next(off)
+        show(
+            f"prioritized {algorithm}, against uniform",
+            *in_turn(on, off),
+            "0.87×",
+            "256-256, 1M rows",
+        )
+
+
+def compare_cuda() -> None:
+    from unittest import mock
+
+    for name in ("bcq", "ddpg", "ddpg-64", "td3_bc"):
+        recipe, buffer = resolved(CASES[name].algorithm, CASES[name].settings), synthetic(100_000)
+        graphed, eager = (our_rates(recipe, buffer, device="cuda") for _ in range(2))
+        next(graphed)
+        with mock.patch("pipeline.experiment.learner.capture", lambda step, generator: step):
+            next(eager)
+        show(f"{name}, CUDA graph against eager", *in_turn(graphed, eager), "4×")

@@ -1,0 +1,90 @@
+import numpy as np
+import torch
+
+from pipeline.algorithms.registry import find_algorithm
+from pipeline.core.agent import Batch, Noise
+from pipeline.core.buffer import Buffer, Header
+from pipeline.core.plans import Recipe, TrainPlan
+from pipeline.core.spaces import Space, Spec
+from pipeline.experiment.training import Training
+
+CONTINUOUS = Spec(observation=Space(size=5), action=Space(size=2, low=(-1, -1), high=(1, 1)))
+UNEVEN = Spec(observation=Space(size=5), action=Space(size=2, low=(0, -5), high=(100, 1)))
+DISCRETE = Spec(observation=Space(size=5), action=Space(size=3, discrete=True))
+TABULAR = Spec(observation=Space(size=6, discrete=True), action=Space(size=3, discrete=True))
+DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+
+
+def make_agent(name, spec, **settings):
+    algorithm = find_algorithm(name)
+    torch.manual_seed(0)
+    return algorithm(algorithm.Config(**settings), spec)
+
+
+def make_batch(**columns):
+    return Batch(
+        **{k: v if isinstance(v, dict) else torch.as_tensor(v) for k, v in columns.items()}
+    )
+
+
+def random_buffer(spec, rows=200, seed=0, **header):
+    rng = np.random.default_rng(seed)
+    buffer = Buffer.allocate(Header(spec=spec, **header), rows)
+    if spec.observation.discrete:
+        seen = rng.integers(spec.observation.size, size=rows + 1)
+    else:
+        seen = rng.normal(1, 3, (rows + 1, spec.observation.size))
+    buffer.observation[:], buffer.next_observation[:] = seen[:-1], seen[1:]
+    if spec.action.discrete:
+        buffer.action[:] = rng.integers(spec.action.size, size=rows)
+    else:
+        buffer.action[:] = rng.uniform(spec.action.low, spec.action.high, buffer.action.shape)
+    buffer.reward[:] = rng.normal(size=rows)
+    buffer.terminated[9::20], buffer.truncated[19::20] = True, True
+    return buffer
+
+
+def make_plan(name, updates, seed=0, snapshots=1, precision="float32", **settings):
+    recipe = Recipe(algorithm=name, config=settings)
+    return TrainPlan(
+        recipe=recipe, updates=updates, seed=seed, snapshots=snapshots, precision=precision
+    )
+
+
+def finish(run):
+    while not run.finished:
+        run.advance()
+    return run
+
+
+def trained(name, buffer, updates, **settings):
+    return finish(Training(make_plan(name, updates, **settings), buffer))
+
+
+def same_state(first, second):
+    return (
+        first.facts == second.facts
+        and first.arrays.keys() == second.arrays.keys()
+        and all(np.array_equal(array, second.arrays[name]) for name, array in first.arrays.items())
+    )
+
+
+class ScriptedNoise(Noise):
+    """Gives the same tensors again and again, so that a test can refill them between updates."""
+
+    def __init__(self, *draws):
+        super().__init__(0)
+        self.draws, self.count = draws, 0
+
+    def normal(self, *shape):
+        draw = self.draws[self.count % len(self.draws)]
+        self.count += 1
+        return draw.view(shape)
+
+
+class ZeroNoise(Noise):
+    def __init__(self):
+        super().__init__(0)
+
+    def normal(self, *shape):
+        return torch.zeros(shape)
