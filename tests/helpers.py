@@ -4,8 +4,11 @@ import torch
 from pipeline.algorithms.registry import find_algorithm
 from pipeline.core.agent import Batch, Noise
 from pipeline.core.buffer import Buffer, Header
-from pipeline.core.plans import Recipe, TrainPlan
-from pipeline.core.spaces import Space, Spec
+from pipeline.core.plans import EvaluateSettings, Recipe, RolloutPlan, TrainPlan
+from pipeline.core.spaces import EnvSpec, Space, Spec
+from pipeline.envs.simulator import Simulator
+from pipeline.experiment.collecting import Collecting
+from pipeline.experiment.evaluating import Evaluator, value_rows
 from pipeline.experiment.training import Training
 
 CONTINUOUS = Spec(observation=Space(size=5), action=Space(size=2, low=(-1, -1), high=(1, 1)))
@@ -88,3 +91,20 @@ class ZeroNoise(Noise):
 
     def normal(self, *shape):
         return torch.zeros(shape)
+
+
+def rollout(env, steps, act=None, seed=0, **exploration):
+    """With no `act`, of uniformly random actions."""
+    env = env if isinstance(env, EnvSpec) else EnvSpec(id=env)
+    if act is None:
+        blank = Buffer.allocate(Header(spec=Simulator(env).spec), 100).action
+        act, exploration = (lambda seen: blank[: len(seen)].copy()), {"random_action_prob": 1.0}
+    plan = RolloutPlan(env=env, steps=steps, seed=seed, **exploration)
+    return finish(Collecting(plan, lambda seed: act)).buffer()
+
+
+def evaluated(policy, buffer, **settings):
+    settings = EvaluateSettings(**{"episodes": 3, "value_pairs": 30, **settings})
+    rows, restorable = value_rows(len(buffer), settings), buffer.sim_state is not None
+    states = buffer.sim_state[rows] if restorable else None
+    return Evaluator(settings, buffer, restorable).evaluate(policy, len(buffer), states, True)

@@ -4,7 +4,7 @@ the double target of van Hasselt, Guez and Silver (AAAI 2016).
     y = r + γ·(1 − terminated)·Q_value(s′, argmaxₐ Q_choose(s′, a))
 
 A continuous action is cut into `bins` levels in each dimension, as in the BCQ paper. Each
-dimension has a head of its own, and a pair's value is the mean of the heads' values.
+dimension has a head of its own, and the value that is trained is the mean of the heads' values.
 The defaults are that paper's shared ones, not those for Atari.
 """
 
@@ -18,7 +18,7 @@ from pipeline.blocks.discrete import (
     bootstrap,
     pick,
 )
-from pipeline.blocks.learning import Adam, Target, td_target
+from pipeline.blocks.learning import Adam, Target, td_loss, td_target
 from pipeline.blocks.networks import MLP
 from pipeline.core.agent import Agent, Batch, Losses, Noise, Update
 from pipeline.core.settings import Count, Positive, Widths
@@ -55,12 +55,11 @@ class DQN(Agent):
     def update(self, batch: Batch, noise: Noise) -> Update:
         next_value = bootstrap(self.config, self.q, self.q_target, batch.next_observation).mean(0)
         target = td_target(batch, self.config.gamma, next_value)
-        errors = pick(self.q(batch.observation), self._choices(batch.action)) - target
-        loss = batch.mean(errors.square())
+        loss, td_error = td_loss(batch, self.value(batch.observation, batch.action), target)
         self.adam.minimise(loss)
         if not self.delay:
             self.q_target.follow(self.config.tau)
-        return Update({"critic_loss": loss}, errors.detach().mean(0))
+        return Update({"critic_loss": loss}, td_error)
 
     def delayed_update(self, batch: Batch, noise: Noise) -> Losses:
         self.q_target.follow(1.0)

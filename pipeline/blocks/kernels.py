@@ -21,7 +21,7 @@ WIDE = 200 * 200
 def choose_kernel(precision: str, device: torch.device) -> Kernel:
     if precision == "bfloat16":
         return "bfloat16"
-    if device.type != "cpu" or not torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
+    if device.type != "cpu" or not torch.backends.mkldnn.is_available():
         return "float32"
     cpu = torch.cpu.get_capabilities()
     if precision == "auto" and (cpu.get("avx512_bf16") or cpu.get("amx_bf16")):

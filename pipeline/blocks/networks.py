@@ -1,5 +1,5 @@
 from itertools import pairwise
-from typing import Any
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +23,7 @@ class MLP(nn.Module):
         self.kernel: Kernel = "float32"
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        first, *later = self.layers
+        first, *later = cast(list[nn.Linear], self.layers)
         x = _first_layer(first, *inputs)
         for depth, layer in enumerate(later):
             x = self.norms[depth](x.relu_()) if self.norms else x.relu_()
@@ -33,7 +33,7 @@ class MLP(nn.Module):
         return x.view(*inputs[-1].shape[:-1], x.shape[-1])
 
 
-def _first_layer(layer: Any, observation: Tensor, *others: Tensor) -> Tensor:
+def _first_layer(layer: nn.Linear, observation: Tensor, *others: Tensor) -> Tensor:
     if observation.dim() == 2:
         return linear(
             torch.cat([observation, *others], 1) if others else observation,

@@ -31,7 +31,7 @@ _READS_ONLY_SHAPES = {
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _BINARY = {aten.add, aten.sub, aten.mul, aten.div, aten.add_, aten.ge, aten.gt, aten.le, aten.lt}
 # torch's own Python functions for these parse their arguments faster than the generic entry.
-_QUICK = {
+_QUICK: dict[OpOverload, Callable[..., Tensor]] = {
     aten.addmm.out: torch.addmm,
     aten.mm.out: torch.mm,
     aten.mv.out: torch.mv,

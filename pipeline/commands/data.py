@@ -61,7 +61,7 @@ def describe(path: Path) -> None:
         ),
         "episode return": "no episode is whole"
         if returns["mean"] is None
-        else "mean {mean:,.5g}, sd {sd:,.4g}, from {min:,.5g} to {max:,.5g}".format(**returns),
+        else "mean {mean:,.5g}, sd {std:,.4g}, from {min:,.5g} to {max:,.5g}".format(**returns),
         "environment": facts["env"] or "no simulator",
         "simulator state": "none" if states is None else f"{states.shape[1]} values a row",
         "observation": f"{spec.observation}, {_ranges(buffer.observation)}",

@@ -20,6 +20,7 @@ class Behaving(Training):
     """`update` counts environment steps; each one after the warm-up is followed by an update."""
 
     purpose = "behave"
+    observation: Any
 
     def __init__(self, plan: BehaviorPlan, device: str = "cpu", saved: State | None = None) -> None:
         self.behavior = plan

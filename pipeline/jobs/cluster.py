@@ -34,7 +34,7 @@ class RayPool:
         jobs: Sequence[Job],
     ) -> None:
         _connect(address, jobs)
-        self.seconds, resources = checkpoint_seconds, ray.cluster_resources()  # type: ignore[no-untyped-call]
+        self.seconds, resources = checkpoint_seconds, ray.cluster_resources()
         gpus, cpus = resources.get("GPU", 0), resources.get("CPU", 1)
         if device == "cuda" and not gpus:
             raise UserError("compute.device is cuda, but the Ray cluster has no GPU")

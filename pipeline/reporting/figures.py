@@ -76,7 +76,7 @@ def paper_figure(study: Study) -> Figure:
         score, check = ("return", "true_value") if simulated else ("fqe_value", "fqe_pair_value")
         for index, agent in enumerate(study.agents):
             runs, colour = study.cell(study.results, column, agent), palette[agent]
-            style = {"color": colour, "marker": MARKERS[index % len(MARKERS)], "markersize": 3}
+            style: Any = {"color": colour, "marker": MARKERS[index % len(MARKERS)], "markersize": 3}
             legend[agent] = style
             _band(above, runs, score, **style)
             if runs["value_estimate"].notna().any():
@@ -158,7 +158,10 @@ def _fit_values(axes: Axes, shown: pd.Series, reference: pd.Series | None) -> No
         if min(shown.min(), math.inf if reference is None else reference.min()) >= 0:
             axes.set_ylim(bottom=0)
         decades = SymmetricalLogLocator(base=10, linthresh=threshold).tick_values(*axes.get_ylim())
-        ticks = [*threshold * np.linspace(-1, 1, 5), *decades[np.abs(decades) >= 3 * threshold]]
+        ticks = [
+            *threshold * np.linspace(-1, 1, 5),
+            *(y for y in decades if abs(y) >= 3 * threshold),
+        ]
         axes.yaxis.set_major_locator(FixedLocator(ticks))
         axes.axhline(threshold, color="#bbbbbb", linewidth=0.6, zorder=0)
         axes.set_title(f"logarithmic beyond {threshold:g}", loc="right", fontsize=7, color=GREY)

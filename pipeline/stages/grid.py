@@ -37,7 +37,7 @@ class Grid:
             for name in params.behaviors:
                 self._check_behavior(name)
             for name in params.datasets:
-                self.check_agents(name, self._dataset_spec(name))
+                self.check_agents(name, self.dataset_spec(name))
 
     def check_agents(self, dataset: str, spec: Spec | None) -> None:
         for agent in self.params.agents:
@@ -98,7 +98,7 @@ class Grid:
             if plan.warmup >= plan.steps and not find_algorithm(plan.recipe.algorithm).is_random:
                 raise UserError(f"it would never learn; set warmup ({plan.warmup}) below steps")
 
-    def _dataset_spec(self, name: str) -> Spec | None:
+    def dataset_spec(self, name: str) -> Spec | None:
         """None for a file whose spaces show only once it is read; `collect` checks those."""
         entry, where = self.params.dataset(name), f"datasets.{name}"
         source, behavior = Path(entry.source), self.params.behavior_of(name)

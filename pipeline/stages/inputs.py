@@ -40,7 +40,7 @@ class InputGuard:
     def _read(self) -> dict[str, Any]:
         params = read_yaml(layout.PARAMS)
         stage = read_yaml(Path("dvc.yaml"))["stages"][self.stage]
-        values = {"item": dict(zip(("dataset", "agent"), self.names, strict=False))}
+        values: dict[str, Any] = {"item": dict(zip(("dataset", "agent"), self.names, strict=False))}
         if "foreach" in stage:
             section = stage["foreach"].strip("${}")
             values = {"key": self.names[0], "item": _look_up(params, f"{section}.{self.names[0]}")}

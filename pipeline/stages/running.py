@@ -44,7 +44,7 @@ def complete(
     """
     recompute = bool(os.environ.get("OFFRL_RECOMPUTE"))
     remove_idle(map(folder_of, jobs if recompute else ()))
-    own = [job for job in jobs if recompute or not _recover(job)]
+    own = [job for job in jobs if recompute or not recover(job)]
     if not own:
         print(f"{title}: reused earlier work", flush=True)
         return
@@ -53,7 +53,7 @@ def complete(
     if not recompute and (compute.ray_address or room > len(jobs)):
         for build in siblings:
             with contextlib.suppress(UserError, OSError):  # its inputs are not there yet
-                others += [job for job in build() if not _recover(job)]
+                others += [job for job in build() if not recover(job)]
     todo = list({job.fingerprint: job for job in [*own, *others]}.values())
     guard.check()  # the code that the fingerprints name is the code that was imported
     began = time.monotonic()
@@ -66,7 +66,7 @@ def complete(
     print(f"{title}: {ran}", flush=True)
 
 
-def _recover(job: Job) -> bool:
+def recover(job: Job) -> bool:
     """Whether the result is at hand: in the job's folder, the workspace or DVC's cache."""
     folder = folder_of(job)
     if not folder.try_lock():

@@ -55,7 +55,7 @@ def run_info(output: Path, fingerprint: str, settings: Mapping[str, Any]) -> Run
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in tree.items():
         if isinstance(value, dict):
             flat |= flatten(value, f"{prefix}{key}.")

@@ -23,13 +23,8 @@ def summarise(buffer: Buffer) -> dict[str, Any]:
         "growing": buffer.header.grows_from is not None,
         "endings": {"terminated": terminated, "truncated": episodes - terminated - cut, "cut": cut},
         "episode_return": {
-            name: float(measure(returns)) if len(returns) else None
-            for name, measure in {
-                "mean": np.mean,
-                "sd": np.std,
-                "min": np.min,
-                "max": np.max,
-            }.items()
+            name: float(getattr(returns, name)()) if len(returns) else None
+            for name in ("mean", "std", "min", "max")
         },
         "provenance": buffer.header.provenance,
         "warnings": suspicions(buffer),

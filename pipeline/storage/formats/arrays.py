@@ -3,6 +3,7 @@
 import math
 import zipfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -78,7 +79,7 @@ def read_npz(path: Path, options: ImportOptions) -> Log:
     used = [name for parts in roles.values() for name, _ in parts]
     require_memory(sum(sizes[name] for name in used), "it")
     with np.load(path, allow_pickle=False) as file:
-        return Log("npz", {name: _load(name, lambda n=name: file[n]) for name in used}, roles)
+        return Log("npz", {name: _load(name, partial(file.get, name)) for name in used}, roles)
 
 
 def read_npy_set(path: Path, options: ImportOptions) -> Log:
@@ -92,7 +93,7 @@ def read_npy_set(path: Path, options: ImportOptions) -> Log:
             f"NAME_not_done.npy files; this one holds {found}"
         )
     files = {name: path / f"{prefixes[0]}_{name}.npy" for name in _BCQ_ARRAYS}
-    arrays = {name: _load(name, lambda f=file: np.load(f, "r")) for name, file in files.items()}
+    arrays = {name: _load(name, partial(np.load, file, "r")) for name, file in files.items()}
     return Log("BCQ npy", arrays, require_roles(arrays, options.columns))
 
 

@@ -80,7 +80,10 @@ def find_transitions(log: Log, time_limit: int | None, done_means: str | None) -
         truncated, cut = truncated | before, cut | (before & np.append(cut[1:], False))
     if lost.all():
         raise UserError("no row has a next observation, so it holds no transitions")
-    return Transitions(*(c[~lost] for c in (rows, next_rows, terminated, truncated, cut)), notes)
+    kept = ~lost
+    return Transitions(
+        rows[kept], next_rows[kept], terminated[kept], truncated[kept], cut[kept], notes
+    )
 
 
 def _reasons(

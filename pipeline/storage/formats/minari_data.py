@@ -125,7 +125,9 @@ def write_minari(buffer: Buffer, breaks: Array, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         data = Path(folder, "data").resolve()
-        storage = MinariStorage.new(data, observations, actions, env.spec if env else None)
+        # Gymnasium cannot write out an environment that was registered by its class.
+        named = env.spec if env and env.spec and isinstance(env.spec.entry_point, str) else None
+        storage = MinariStorage.new(data, observations, actions, named)
         storage.update_metadata({"dataset_id": target.name, "minari_version": minari.__version__})
         storage.update_episodes(episodes())
         target.mkdir()

@@ -65,7 +65,7 @@ def _observation_space(log: Log, options: ImportOptions) -> Space:
     if all(key for _, key in parts):
         widths = tuple((key, math.prod(log.arrays[name].shape[1:])) for name, key in parts)
         return Space(size=log.width("observation"), parts=widths)
-    roles = [role for role in ("observation", "next_observation") if role in log.roles]
+    roles: list[str] = [role for role in ("observation", "next_observation") if role in log.roles]
     return _discrete(log, roles, np.arange(len(log))) or Space(size=log.width("observation"))
 
 

@@ -112,9 +112,11 @@ def _csv_batches(
     try:
         reader = pyarrow.csv.open_csv(
             path,
-            pyarrow.csv.ReadOptions(False, 1 << 23, skip_rows=header + 1, column_names=names),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=1 << 23, skip_rows=header + 1, column_names=names
+            ),
             pyarrow.csv.ParseOptions(
-                separator,
+                delimiter=separator,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
                 invalid_row_handler=on_ragged,

@@ -1,0 +1,60 @@
+"""Environments whose values are known in closed form."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+LOW, HIGH = np.float32([0, -5]), np.float32([100, 1])
+TARGET = np.float32([80, -4])
+
+
+def reward_of(action):
+    """1 at the target, which is far from the middle of the uneven bounds."""
+    return 1 - np.square((action - TARGET) / (HIGH - LOW)).sum(-1)
+
+
+class Forever(gym.Env):
+    """It never terminates, so Q(s, a) = r(a) + γ·r(π) / (1 − γ) for a constant policy π."""
+
+    observation_space = spaces.Box(-1, 1, (2,), np.float32)
+    action_space = spaces.Box(LOW, HIGH)
+
+    def __init__(self, reward_scale=1.0):
+        self.reward_scale = reward_scale
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.angle = self.np_random.uniform(0, 2 * np.pi)
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.angle += 1
+        return self.observe(), self.reward_scale * float(reward_of(action)), False, False, {}
+
+    def observe(self):
+        return np.float32([np.cos(self.angle), np.sin(self.angle)])
+
+
+class Restorable(Forever):
+    def save_state(self):
+        return [self.angle]
+
+    def restore_state(self, state):
+        (self.angle,) = state
+
+
+class WithDict(Forever):
+    observation_space = spaces.Dict(
+        [
+            ("z", spaces.Box(-1, 1, (2,), np.float32)),
+            ("a", spaces.Dict({"side": spaces.Discrete(2)})),
+        ]
+    )
+
+    def observe(self):
+        return {"z": super().observe(), "a": {"side": int(np.sin(self.angle) > 0)}}
+
+
+for name in ("Forever", "Restorable", "WithDict"):
+    gym.register(f"{name}-v0", f"{__name__}:{name}", max_episode_steps=5)

@@ -1,0 +1,127 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from scipy import stats
+
+from pipeline.core.plans import POLICY_VALUE
+from pipeline.reporting import figures, tables
+from pipeline.reporting.page import report_files
+from pipeline.reporting.statistics import (
+    interquartile_mean,
+    mean_interval,
+    probability_of_improvement,
+)
+from pipeline.reporting.study import DatasetFacts, Study
+from pipeline.reporting.verdicts import verdict
+from pipeline.storage.summary import action_coverage, summarise
+from tests.helpers import UNEVEN, random_buffer
+
+
+def test_the_interval_of_a_mean():
+    assert mean_interval(np.array([1.0, 2, 3])) == approx((2, 2 - 2.4841, 2 + 2.4841), abs=1e-4)
+    assert np.isnan(mean_interval(np.array([1.0])).low)
+
+
+def test_the_interquartile_mean():
+    tasks = list(np.random.default_rng(0).lognormal(size=(3, 7)))
+    estimate = interquartile_mean(tasks)
+    assert estimate.value == approx(stats.trim_mean(np.ravel(tasks), 0.25))
+    assert estimate.low < estimate.value < estimate.high
+    # Stratified: runs are redrawn within a task, so tasks that differ add no width.
+    assert interquartile_mean([np.zeros(4), np.full(4, 10.0)]) == (5, 5, 5)
+
+
+def test_bootstrap_intervals_cover_the_truth():
+    rng, offsets = np.random.default_rng(0), np.array([[-1.0], [0], [1]])
+    estimates = [interquartile_mean(list(offsets + rng.normal(size=(3, 20)))) for _ in range(150)]
+    assert 0.88 <= np.mean([e.low < 0 < e.high for e in estimates]) <= 0.99
+
+
+def test_the_probability_of_improvement():
+    first, second = np.random.default_rng(0).integers(6, size=(2, 3, 8)).astype(float)
+    wins = [stats.mannwhitneyu(a, b).statistic / 64 for a, b in zip(first, second, strict=True)]
+    assert probability_of_improvement(list(first), list(second)).value == approx(np.mean(wins))
+    assert probability_of_improvement(list(first + 9), list(second)) == (1, 1, 1)
+
+
+def cell(estimates, earlier=None, truth=100.0, error=1.0, diverged_at=None):
+    """Each run's last estimate, and the one before it."""
+    rows = [
+        {"seed": seed, "update": update, "value_estimate": value, "value_bias": value - truth}
+        for seed, last in enumerate(estimates)
+        for update, value in ((50, last if earlier is None else earlier), (100, last))
+    ]
+    return pd.DataFrame(rows).assign(true_value=truth, value_bias_se=error, diverged_at=diverged_at)
+
+
+@pytest.mark.parametrize(
+    ("word", "results", "aim"),
+    [
+        ("calibrated", cell([90, 100, 120]), POLICY_VALUE),
+        ("calibrated", cell([0], truth=0.0, error=0.0), POLICY_VALUE),
+        ("overestimates", cell([384, 22_253, 2408]), POLICY_VALUE),
+        ("overestimates", cell([200, 210]), "a lower bound"),
+        ("overestimates", cell([0, 0], truth=-100.0), POLICY_VALUE),
+        ("underestimates", cell([50, 55, 60]), POLICY_VALUE),
+        ("still rising", cell([50, 55, 60], earlier=30), POLICY_VALUE),
+        ("still falling", cell([-50, -55], earlier=-30, truth=-100.0), POLICY_VALUE),
+        ("conservative by design", cell([50, 55, 60]), "a lower bound"),
+        ("diverged", cell([100], diverged_at=70), POLICY_VALUE),
+        ("too noisy to say", cell([20, 100, 180]), POLICY_VALUE),
+        ("too noisy to say", cell([100], error=30.0), POLICY_VALUE),
+        ("too noisy to say", cell([60, 400]), POLICY_VALUE),
+        ("no critic", cell([np.nan]), None),
+        ("no simulator", cell([1.0], truth=np.nan), POLICY_VALUE),
+    ],
+)
+def test_verdicts(word, results, aim):
+    assert verdict(results, aim) == word
+
+
+def study_of(columns, estimates, provenance=None):
+    """`columns` gives each dataset's column, and `estimates` each agent's value estimate."""
+    buffer = random_buffer(UNEVEN, provenance=provenance or {})
+    summary = summarise(buffer) | {"env": "Hopper-v5", "md5": "0"}
+    results = pd.concat(
+        cell([estimate] * 2).assign(
+            dataset=dataset, agent=agent, **{"return": 1000.0 * (index + 1)}
+        )
+        for index, dataset in enumerate(columns)
+        for agent, estimate in estimates.items()
+    )
+    runs = results[["dataset", "agent", "seed", "diverged_at"]].drop_duplicates()
+    facts = buffer.episode_returns(), action_coverage(buffer)
+    return Study(
+        results,
+        results.assign(action_distance=0.1),
+        runs.assign(estimates=POLICY_VALUE, true_value_from="buffer states"),
+        {name: DatasetFacts(summary, column, *facts) for name, column in columns.items()},
+    )
+
+
+def test_replicates_are_pooled_and_scored():
+    (row,) = tables.main_table(study_of({"a": "both", "b": "both"}, {"bcq": 100.0}))
+    assert (row["Dataset"], row["Return"], row["D4RL score"]) == ("both", "1,500 ± 6,353", "46.7")
+
+
+def test_the_true_value_stays_readable_beside_an_estimate_10_000_times_too_large():
+    figure = figures.paper_figure(study_of({"a": "a"}, {"ddpg": 1e6, "bcq": 100.0}))
+    figure.savefig(io.BytesIO())
+    axes = figure.axes[1]
+    heights = (axes.transScale + axes.transLimits).transform([(0, 0), (0, 100), (0, 1e6)])[:, 1]
+    assert heights[1] - heights[0] > 0.25 and heights[2] <= 1
+
+
+def test_users_text_stays_text_and_the_page_needs_no_other_file():
+    study = study_of(
+        {"a_b": "a_b", "c": "c"}, {"x_y": 1.0}, {"source": "<script>alert(1)</script>"}
+    )
+    files = report_files(study)
+    page = files["index.html"].decode()
+    assert "<script" not in page and "&lt;script&gt;" in page and "too few seeds" in page
+    assert page.count("src=") == page.count('src="data:') == 5 and "href=" not in page
+    assert rb"a\_b" in files["table.tex"] and rb"x\_y" in files["table.md"]
+    assert files["figure.pdf"].startswith(b"%PDF")

@@ -1,0 +1,144 @@
+import numpy as np
+import pytest
+import torch
+
+from pipeline.blocks.capture import capture
+from pipeline.blocks.kernels import choose_kernel
+from pipeline.blocks.learning import td_loss, td_target
+from pipeline.core.plans import BehaviorPlan, Recipe
+from pipeline.core.spaces import EnvSpec
+from pipeline.experiment.behaving import Behaving
+from pipeline.experiment.training import Training
+from pipeline.storage.snapshots import decode, encode
+from pipeline.storage.summary import breaks_in
+from tests.helpers import (
+    CONTINUOUS,
+    finish,
+    make_batch,
+    make_plan,
+    random_buffer,
+    same_state,
+    trained,
+)
+
+TINY = {"hidden": (8, 8)}
+
+
+def behavior(algorithm="ddpg", env="Hopper-v5", config=TINY, **settings):
+    settings = {"steps": 400, "warmup": 150, "snapshots": 2, "selection_episodes": 1, **settings}
+    return BehaviorPlan(
+        recipe=Recipe(algorithm=algorithm, config=config), env=EnvSpec(id=env), **settings
+    )
+
+
+@pytest.mark.parametrize("prioritized", [False, True])
+def test_no_row_of_a_growing_buffer_is_sampled_before_its_time(prioritized):
+    def diverged_at(grows_from):
+        buffer = random_buffer(CONTINUOUS, rows=100, grows_from=grows_from)
+        buffer.observation[60:] = np.nan
+        settings = {"prioritized": prioritized, "normalize_observations": True, **TINY}
+        return trained("ddpg", buffer, 200, **settings).diverged_at
+
+    assert 122 <= diverged_at(grows_from=10) <= 125  # row 60 appears at update 122
+    assert diverged_at(grows_from=None) == 1
+
+
+def test_divergence_ends_a_run_and_keeps_its_curve_finite():
+    run = trained("ddpg", random_buffer(CONTINUOUS), 500, critic_lr=1e12, **TINY)
+    assert run.finished and 1 < run.diverged_at < 100 and not run.at_snapshot
+    assert run.curve == []
+
+
+def test_an_offline_agent_does_not_start_at_its_behaviors_weights():
+    online = Behaving(behavior())
+    offline = Training(make_plan("ddpg", 1, **TINY), online.buffer)
+    first_layers = (run.policy.agent.actor.layers[0].weight for run in (online, offline))
+    assert not torch.equal(*first_layers)
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        behavior(noise=0.3, config={"prioritized": True, "normalize_observations": True, **TINY}),
+        behavior("sac", "Pendulum-v1"),
+        behavior("td3", "tests.envs:WithDict-v0", noise=0.1),
+        behavior("dqn", "CartPole-v1", random_action_prob=0.1),
+        behavior("q_learning", "FrozenLake-v1", {}, random_action_prob=0.5),
+        behavior("random", config={}),
+    ],
+    ids=lambda plan: plan.recipe.algorithm,
+)
+def test_a_behavior_resumes_exactly_in_the_middle_of_an_episode(plan):
+    whole = Behaving(plan)
+    checkpoints = []
+    while not whole.finished:
+        whole.advance()
+        checkpoints.append(encode(whole.save()))
+    for checkpoint in checkpoints[:-1]:
+        assert same_state(finish(Behaving(plan, saved=decode(checkpoint))).save(), whole.save())
+    experience = whole.experience()
+    assert len(experience) == 400 and experience.ends[-1] and not breaks_in(experience).any()
+    assert whole.summary()["best_update"] == max(whole.scores)[1]
+
+
+def test_per_row_shapes_are_checked():
+    rows = torch.zeros(4)
+    batch = make_batch(
+        observation=rows, action=rows, reward=rows, next_observation=rows, terminated=rows
+    )
+    for wrong in (
+        lambda: td_target(batch, 0.9, rows[:, None]),
+        lambda: td_loss(batch, rows[:, None], rows),
+        lambda: batch.mean(rows[:, None]),
+    ):
+        with pytest.raises(ValueError, match="batch"):
+            wrong()
+
+
+@pytest.mark.parametrize("impurity", ["item", "counter", "rebinding", "mask", None])
+def test_an_impure_step_runs_eagerly_and_is_still_right(impurity, caplog):
+    total, state = torch.zeros(1), {"count": 0, "tensor": torch.zeros(1)}
+
+    def step():
+        total.add_(torch.tensor(0.0).add_(1))
+        state["count"] += 1
+        if impurity == "item":
+            return torch.tensor([total.item()])
+        if impurity == "counter":
+            return torch.ones(1) * state["count"]
+        if impurity == "rebinding":
+            state["tensor"] = state["tensor"] + 1
+            return state["tensor"]
+        if impurity == "mask":
+            return torch.ones(9)[torch.arange(9) < total].sum()
+        return total * 1
+
+    captured = capture(step, torch.Generator())
+    assert [captured().item() for _ in range(6)] == [1, 2, 3, 4, 5, 6]
+    assert ("eagerly" in caplog.text) == bool(impurity)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "precision", "kernel"),
+    [
+        ({"cpu_name": "AMD EPYC", "avx512_f": True, "avx512_bf16": True}, "auto", "bfloat16"),
+        (
+            {"cpu_name": "AMD EPYC", "avx512_f": True, "avx512_bf16": True},
+            "float32",
+            "float32-onednn",
+        ),
+        ({"cpu_name": "Intel Xeon", "avx512_f": True}, "auto", "float32"),
+        ({"cpu_name": "AMD EPYC", "avx512_f": False}, "auto", "float32"),
+    ],
+)
+def test_the_kernel_follows_from_settings_and_hardware(cpu, precision, kernel, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: cpu)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    assert choose_kernel(precision, torch.device("cpu")) == kernel
+
+
+def test_the_precision_in_effect_is_recorded_and_a_checkpoint_keeps_it():
+    buffer, wide = random_buffer(CONTINUOUS), {"hidden": (200, 200), "batch_size": 4}
+    assert trained("bc", buffer, 3, precision="bfloat16", **TINY).summary()["kernel"] == "float32"
+    saved = trained("bc", buffer, 3, precision="bfloat16", **wide).save()
+    assert Training(make_plan("bc", 3, **wide), buffer, saved=saved).kernel == "bfloat16"
