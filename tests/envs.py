@@ -5,12 +5,12 @@ import numpy as np
 from gymnasium import spaces
 
 LOW, HIGH = np.float32([0, -5]), np.float32([100, 1])
-TARGET = np.float32([80, -4])
+TARGET = np.float32([100, -5])
 
 
 def reward_of(action):
-    """1 at the target, which is far from the middle of the uneven bounds."""
-    return 1 - np.square((action - TARGET) / (HIGH - LOW)).sum(-1)
+    """From 0 to 1 across the uneven bounds. It is linear, so a small critic can fit it exactly."""
+    return 1 - np.abs((action - TARGET) / (HIGH - LOW)).mean(-1)
 
 
 class Forever(gym.Env):

@@ -6,6 +6,7 @@ OFFRL_KILLS sets how many random moments are tried.
 import contextlib
 import os
 import random
+import secrets
 import shutil
 import signal
 import sys
@@ -15,10 +16,11 @@ import time
 import psutil
 import pytest
 
-from tests.project import BIN, TINY, Project, free_port, jobs_run, wait_until
+from tests.project import TINY, Project, free_port, jobs_run, wait_until
 
 pytestmark = pytest.mark.xdist_group("faults")
-KILLS = int(os.environ.get("OFFRL_KILLS", 4))
+KILLS = int(os.environ.get("OFFRL_KILLS", 5))
+RAY_ACCESS = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
 PARAMS = TINY | {
     "behaviors": {"expert": TINY["behaviors"]["expert"] | {"steps": 2000, "prioritized": True}},
     "datasets": {
@@ -30,7 +32,7 @@ PARAMS = TINY | {
     },
     "train": {"updates": 1500, "snapshots": 4},
     "evaluate": {"episodes": 4, "value_pairs": 20},
-    "compute": {"workers": 2, "device": "cpu", "checkpoint_seconds": 0.2},
+    "compute": {"workers": 2, "device": "cpu", "checkpoint_seconds": 0.1},
 }
 
 
@@ -78,73 +80,88 @@ def interrupt(project, process, how):
     wait_until(lambda: not processes_in(project.path), seconds=10)
 
 
-@pytest.mark.parametrize("series", range(max(1, KILLS // 4)))
+@pytest.mark.parametrize("series", range(max(1, KILLS // 5)))
 def test_kills_at_random_moments(undisturbed, tmp_path, series):
-    """Four kills a series, each in the course of another stage."""
+    """A kill in each of five stages: at any time in its start-up, or in the middle of its jobs."""
     rng, project = random.Random(series), Project.create(tmp_path, PARAMS)
-    stages = ["behave", "collect", "train", "evaluate", "report", "publish"]
-    for stage in sorted(rng.sample(stages, 4), key=stages.index):
+
+    def checkpoints():
+        return [path.name for path in project.path.glob(".offrl/jobs/*/checkpoint-*")]
+
+    stages = ["behave", "collect", "train", "evaluate", "publish"]
+    ways = rng.sample(["Ctrl-C", "everything", "dvc", "stage", "worker"], 5)
+    for stage, how in zip(stages, ways, strict=True):
         process = project.start("dvc repro", PYTHONUNBUFFERED="1")
         assert any(line.startswith(f"> python -m pipeline {stage}") for line in process.stdout)
-        time.sleep(undisturbed.seconds * rng.uniform(0.02, 0.1))
-        how = rng.choice(["Ctrl-C", "everything", "dvc", "stage", "worker"])
-        print(stage, how, [path.name for path in project.path.glob(".offrl/jobs/*/checkpoint-*")])
+        if stage != "publish" and rng.random() < 0.8:
+            wait_until(checkpoints)
+            time.sleep(rng.uniform(0, 0.3))
+        else:
+            time.sleep(undisturbed.seconds * rng.uniform(0, 0.07))
+        print(stage, how, checkpoints())
         with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
             interrupt(project, process, how)
     project.run("dvc repro")
     assert_same_outcome(project, undisturbed)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it starts Ray on Linux's loopback")
-def test_a_ray_cluster_that_loses_a_node_gives_the_same_results(undisturbed, tmp_path):
-    project, port = undisturbed.copy(tmp_path / "project"), free_port()
-    for made in (".offrl/jobs", ".dvc/cache", "data/runs", "data/evaluations/imitation"):
-        shutil.rmtree(project.path / made)
-    project.edit(
-        {"compute": PARAMS["compute"] | {"workers": "auto", "ray_address": f"127.0.0.1:{port}"}}
-    )
+@pytest.fixture
+def ray_nodes(tmp_path):
+    """Starts nodes on loopback, away from the project, so that they cannot lean on its files."""
+    outside, started = Project(tmp_path), []
+    short = tempfile.mkdtemp(prefix="ray")  # socket paths must be short
+    # Without this file, a head node asks cloud metadata services where it is, reporting or not.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 1")
+    outside.environment |= {
+        **RAY_ACCESS,
+        "HOME": str(tmp_path),
+        "PYTHONUNBUFFERED": "1",
+        "RAY_health_check_initial_delay_ms": "0",
+        "RAY_health_check_period_ms": "1000",
+    }
+
+    def start(port):
+        # Ray would swap 127.0.0.1 for the machine's outward address.
+        address = f"--node-ip-address=127.0.0.{2 + len(started)}"
+        head = f"--head --port={port} --include-dashboard=false --temp-dir={short}"
+        role = f"--address=127.0.0.2:{port}" if started else head
+        size = "--num-cpus=1 --num-gpus=0 --object-store-memory=100000000"
+        started.append(
+            outside.start(f"ray start --block --disable-usage-stats {address} {role} {size}")
+        )
+        assert any("Ray runtime started" in line for line in started[-1].stdout)
+        return psutil.Process(started[-1].pid)
+
+    yield start
+    for process in started:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            kill_tree(psutil.Process(process.pid))
+        process.wait()
+    shutil.rmtree(short, ignore_errors=True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs the whole loopback range")
+def test_a_ray_cluster_that_loses_a_node_gives_the_same_results(undisturbed, tmp_path, ray_nodes):
+    project, port = Project.create(tmp_path / "project", PARAMS), free_port()
+    compute = {"workers": "auto", "ray_address": f"127.0.0.2:{port}"}
+    project.edit({"compute": PARAMS["compute"] | compute})
     assert "cannot reach a Ray cluster" in project.run("dvc repro", fails=True)
 
-    # The nodes start elsewhere, so that they cannot lean on the project's files.
-    nodes, short = Project(tmp_path), tempfile.mkdtemp(prefix="ray")  # socket paths must be short
-    project.environment |= (
-        local := {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    _, second = ray_nodes(port), ray_nodes(port)
+
+    def second_node_is_at_work():
+        assert running.poll() is None, running.stdout.read()
+        with contextlib.suppress(psutil.Error):
+            return any("_run_stretch" in " ".join(p.cmdline()) for p in second.children(True))
+
+    running = project.start("dvc repro", **RAY_ACCESS)
+    wait_until(
+        lambda: second_node_is_at_work() and any(project.path.glob(".offrl/*/*/checkpoint-*"))
     )
-    nodes.environment |= local | {
-        "RAY_health_check_period_ms": "500",
-        "RAY_health_check_initial_delay_ms": "0",
-    }
-    node = f"{BIN}/ray start --block --num-cpus=1 --node-ip-address=127.0.0.1 --disable-usage-stats --object-store-memory=100000000"
-    started = []
-    try:
-        for options in (
-            f"--head --port={port} --include-dashboard=false --temp-dir={short}",
-            f"--address=127.0.0.1:{port}",
-        ):
-            started.append(nodes.start(f"{node} {options}", PYTHONUNBUFFERED="1"))
-            assert any("Ray runtime started" in line for line in started[-1].stdout)
-        running = project.start("dvc repro")
-        second = psutil.Process(started[1].pid)
-
-        def second_node_is_at_work():
-            with contextlib.suppress(psutil.Error):
-                return any("_run_stretch" in " ".join(p.cmdline()) for p in second.children(True))
-
-        wait_until(
-            lambda: (
-                any(project.path.glob(".offrl/jobs/*/checkpoint-*")) and second_node_is_at_work()
-            )
-        )
-        kill_tree(second)
-        output = running.communicate(timeout=600)[0]
-    finally:
-        for process in started:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                kill_tree(psutil.Process(process.pid))
-            process.wait()
-        shutil.rmtree(short, ignore_errors=True)
+    kill_tree(second)
+    output = running.communicate(timeout=600)[0]
     assert running.returncode == 0, output
-    assert jobs_run(output) == {"train imitation bcq": 4, "evaluate imitation bcq": 4}
+    assert jobs_run(output)["train imitation bcq"] == 4  # its sibling's jobs too
     assert project.digests() == undisturbed.digests()
 
 

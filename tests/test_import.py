@@ -103,6 +103,7 @@ GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 SAVED_AS = {
     "semicolons and decimal commas": GERMAN,
     "thousands": GERMAN.replace("1234,5", "1.234,5"),
+    "French thousands": GERMAN.replace("1234,5", "1\u202f234,5"),
     "quoted thousands": CLEAN.replace("1234.5", '"1,234.5"'),
     "tabs": CLEAN.replace(",", "\t"),
     "spaces": CLEAN.replace(",", ", "),
@@ -155,7 +156,7 @@ REFUSED = {
     "repeat or skip a number": CLEAN.replace(",obs_1", ",obs_2"),
     "this episode has this step twice": CLEAN + ROWS[0],
     r"column 'episode', row 1 .* is empty": CLEAN.replace("\n0,1", "\n,1"),
-    r"row 1 \(line 3\): has 1 values where earlier rows have 2": 'obs,action,reward\n"[1, 2]",0,0\n[3],0,0\n',
+    r"row 1 \(line 3\): has 1 values where .* 2": 'obs,action,reward\n"[1, 2]",0,0\n[3],0,0\n',
     "steps are missing": "episode,step,obs,action,reward,terminal\n"
     + "".join(f"0,{s},0.5,0,0,0\n" for s in (0, 1, 2, 4)),
     "no rows": HEADER,

@@ -73,7 +73,7 @@ def test_a_trained_critic_hits_the_known_value(buffer, name, settings):
     known = reward_of(rows.action) + later.reshape(len(rows), -1) @ GAMMA**steps
     np.testing.assert_allclose(pairs["true_value"], known, atol=0.011)
     assert metrics["value_estimate"] == pytest.approx(known.mean(), rel=0.05)
-    assert metrics["return"] > 5 * reward_of((LOW + HIGH) / 2)
+    assert metrics["return"] > 4.5  # of 5; the middle of the bounds gives 2.5
 
 
 def test_control_time_limits_taken_for_terminations_miss(buffer):

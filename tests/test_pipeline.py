@@ -160,17 +160,17 @@ def test_mlflow_is_refilled_after_anything_is_deleted(project):
     )
 
 
-def test_queued_and_temporary_experiments_at_once_land_in_the_same_mlflow(project):
+def test_two_queued_experiments_at_once_land_in_the_same_mlflow(project):
     change = "-S agents.bcq.per_dataset.imitation.phi=0.2"
     project.edit({"agents.bcq.per_dataset": {"imitation": {"phi": 0.05}}})
     project.run(f"dvc exp run --queue --name queued {change}")
-    temporary = project.start(f"dvc exp run --temp --name temporary {change} -S seeds=[1,0]")
-    project.run("dvc exp run --run-all")
-    assert "Ran experiment" in temporary.communicate()[0]
+    project.run(f"dvc exp run --queue --name twin {change} -S seeds=[1,0]")
+    project.run("dvc exp run --run-all --jobs 2")
+    assert project.run("dvc queue status").count("Success") == 2
     added = [run for run in project.runs() if run.data.params.get("phi") == "0.2"]
     assert len(added) == 2 and len(project.runs()) == RUNS + 2
     for run in added:
-        assert run.data.tags["dvc_experiment"] in ("queued", "temporary")
+        assert run.data.tags["dvc_experiment"] in ("queued", "twin")
         assert (run.info.status, run.data.tags["current"]) == ("FINISHED", "false")
         assert "true_value" in run.data.metrics
 

@@ -127,7 +127,7 @@ class Planner:
 
 
 def _changed_datasets() -> set[str]:
-    """Those whose entry, source or buffer DVC finds changed. An edit to code seldom changes data."""
+    """Those whose entry, source or buffer DVC finds changed. Code edits seldom change data."""
     from dvc.repo import Repo
 
     with Repo(".") as repo:

@@ -1,5 +1,7 @@
 """A Gymnasium environment with flat observations and actions."""
 
+import functools
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +20,8 @@ DEFAULT_TIME_LIMIT = 10_000
 
 class Simulator:
     def __init__(self, env: EnvSpec, **options: Any) -> None:
+        if "mujoco" in str(getattr(gym.registry.get(env.id), "entry_point", "")):
+            _route_mujoco_warnings()
         try:
             self.env = gym.make(env.id, **{"disable_env_checker": True, **env.kwargs, **options})
         except Exception as error:  # it runs the user's own code, which may raise anything
@@ -60,6 +64,18 @@ class Simulator:
         if finite and hasattr(inner, "P") and hasattr(inner, "initial_state_distrib"):
             return inner.P, inner.initial_state_distrib
         return None
+
+
+@functools.cache
+def _route_mujoco_warnings() -> None:
+    """MuJoCo would print each one for every simulator, and write it to a file in the folder."""
+    import mujoco
+
+    def warn(message: str) -> None:
+        deprecated = "deprecated" in message  # about Gymnasium's own models
+        warnings.warn(message, DeprecationWarning if deprecated else RuntimeWarning, stacklevel=1)
+
+    mujoco.set_mju_user_warning(warn)
 
 
 def observation_space(space: gym.Space[Any]) -> Space:

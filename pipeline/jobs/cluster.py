@@ -82,6 +82,8 @@ def _connect(address: str, jobs: Sequence[Job]) -> None:
             copy_sources(modules, Path(folder))
             os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
             ray.init(address, runtime_env={"working_dir": folder}, logging_level=logging.ERROR)
+    except ray.exceptions.RayError as error:
+        raise UserError(f"compute.ray_address: Ray refused the connection: {error}") from error
     except (OSError, ValueError) as error:
         raise UserError(
             f"compute.ray_address: cannot reach a Ray cluster at {address} ({error}); "

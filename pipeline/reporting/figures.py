@@ -98,9 +98,9 @@ def paper_figure(study: Study) -> Figure:
         if results["diverged_at"].notna().any():
             keys["diverged"] = {"color": GREY, "ls": "", "marker": "x"}
         legend |= keys
-        _fit_values(below, results["value_estimate"], results.get(check))
         above.set(title=column, ylabel="return" if simulated else "FQE value at the start")
         below.set(xlabel="updates", ylabel="value estimate")
+        _fit_values(below, results["value_estimate"], results.get(check))
         for axes in (above, below):
             axes.set_xlim(0, 1.03 * end)
             axes.xaxis.set(major_locator=MaxNLocator(5), major_formatter=EngFormatter(sep=""))
@@ -164,7 +164,7 @@ def _fit_values(axes: Axes, shown: pd.Series, reference: pd.Series | None) -> No
         ]
         axes.yaxis.set_major_locator(FixedLocator(ticks))
         axes.axhline(threshold, color="#bbbbbb", linewidth=0.6, zorder=0)
-        axes.set_title(f"logarithmic beyond {threshold:g}", loc="right", fontsize=7, color=GREY)
+        axes.set_ylabel(f"{axes.get_ylabel()} (log beyond {threshold:g})")
 
 
 @rc_context(STYLE)

@@ -100,7 +100,7 @@ def _from_dvc(output: Path, name: str) -> bytes:
 
 @functools.cache
 def _dvc_files() -> Any:
-    from dvc.fs import DVCFileSystem
+    from dvc.api import DVCFileSystem
 
     return DVCFileSystem(".")
 

@@ -54,6 +54,14 @@ def ensure_local_store() -> str | None:
     return root
 
 
+def latest_experiment() -> int | None:
+    """In the local database, the experiment of the newest run."""
+    query = "SELECT experiment_id FROM runs WHERE lifecycle_stage = 'active' ORDER BY start_time"
+    with contextlib.closing(sqlite3.connect(database(), timeout=60)) as connection:
+        rows = connection.execute(query).fetchall()
+    return rows[-1][0] if rows else None
+
+
 def _create_database(artifacts: str) -> None:
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 

@@ -50,8 +50,6 @@ class Tracker:
             else self.client.create_experiment(
                 experiment,
                 artifacts and f"{artifacts}/{digest(experiment)[:8]}",
-                # Without it, the UI opens on its view for LLM traces.
-                {"mlflow.experimentKind": "custom_model_development"},
             )
         )
 
@@ -117,7 +115,7 @@ class Tracker:
                 source = Dataset(**record.dataset)
                 used_for = [InputTag("mlflow.data.context", "training")]
                 self.client.log_inputs(run_id, [DatasetInput(source, used_for)])
-            self.client.set_terminated(run_id)
+            self.client.set_terminated(run_id, end_time=run.info.end_time)
         self.client.set_tag(run_id, PUBLISHED, record.report)
         run.data.tags[PUBLISHED] = record.report
         if all(run is not known for known in self.runs):

@@ -35,7 +35,7 @@ def decimal_mark(cells: list[str]) -> str:
         mark
         for cell in cells
         for mark in ".,"
-        if re.fullmatch(rf"[-+−]?[\d.,]*[{mark}]\d+([eE][-+]?\d+)?", cell)
+        if re.fullmatch(rf"[-+−]?[\d.,\s'’]*[{mark}]\d+([eE][-+]?\d+)?", cell)
         and not re.fullmatch(_grouped(mark), cell)
     }
     unsure = next((cell for cell in cells if re.fullmatch(_grouped(","), cell)), None)
@@ -75,6 +75,7 @@ def _from_text(column: pa.Array, mark: str) -> pa.Array:
         except pa.ArrowInvalid:
             pass  # some cell is empty, a word, or wrong
     text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim(column, ' "')), "−", "-")
+    text = pc.replace_substring_regex(text, r"(\d)[\x{a0}\x{202f}'’](\d{3})", r"\1\2")  # 1'000
     grouped = pc.match_substring_regex(text, rf"^{_grouped(other)}([{mark}]\d*)?$")
     text = pc.if_else(grouped, pc.replace_substring(text, other, ""), text)
     stray = pc.match_substring(text, other)
