@@ -136,7 +136,9 @@ for _name in (
 @app.command(hidden=True)
 def versions() -> None:
     from pipeline.stages.inputs import record_versions
+    from pipeline.storage.params import load_params
 
+    load_params()  # DVC's own messages about a malformed file do not name the fix
     record_versions()
 
 

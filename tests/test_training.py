@@ -5,6 +5,7 @@ import torch
 from pipeline.blocks.capture import capture
 from pipeline.blocks.kernels import choose_kernel
 from pipeline.blocks.learning import td_loss, td_target
+from pipeline.core.errors import UserError
 from pipeline.core.plans import BehaviorPlan, Recipe
 from pipeline.core.spaces import EnvSpec
 from pipeline.experiment.behaving import Behaving
@@ -17,6 +18,7 @@ from tests.helpers import (
     make_batch,
     make_plan,
     random_buffer,
+    rollout,
     same_state,
     trained,
 )
@@ -142,3 +144,8 @@ def test_the_precision_in_effect_is_recorded_and_a_checkpoint_keeps_it():
     assert trained("bc", buffer, 3, precision="bfloat16", **TINY).summary()["kernel"] == "float32"
     saved = trained("bc", buffer, 3, precision="bfloat16", **wide).save()
     assert Training(make_plan("bc", 3, **wide), buffer, saved=saved).kernel == "bfloat16"
+
+
+def test_an_environment_that_gives_nan_is_blamed_and_not_the_agent():
+    with pytest.raises(UserError, match="the environment gave a reward of nan"):
+        rollout(EnvSpec(id="tests.envs:Forever-v0", kwargs={"reward_scale": np.nan}), 5)

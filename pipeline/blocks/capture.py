@@ -24,6 +24,7 @@ def capture(step: Step, generator: torch.Generator) -> Step:
 
 
 def _cuda_graph(step: Step, generator: torch.Generator) -> Iterator[Tensor]:
+    torch.cuda.set_device(generator.device.index or 0)
     # Libraries set themselves up on first use, which a capture must not see.
     current, side = torch.cuda.current_stream(), torch.cuda.Stream()
     for _ in range(3):

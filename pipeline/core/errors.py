@@ -7,7 +7,7 @@ class UserError(Exception):
     """A fault that the user can mend. The command line prints it with no traceback."""
 
 
-class DivergedError(Exception):
+class DivergedError(UserError):
     """A network's output is no longer finite."""
 
 

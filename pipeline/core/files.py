@@ -1,6 +1,7 @@
 """Writing files whole or not at all, and naming them by their content."""
 
 import contextlib
+import glob
 import hashlib
 import json
 import os
@@ -8,11 +9,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 
 @contextlib.contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A temporary path, which replaces `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.[0-9]*.partial"):
+        if not psutil.pid_exists(int(leftover.name.split(".")[-2])):  # its writer was killed
+            leftover.unlink(missing_ok=True)
     temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield temporary

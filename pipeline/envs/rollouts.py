@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pipeline.core.buffer import Array
-from pipeline.core.errors import DivergedError
+from pipeline.core.errors import DivergedError, UserError
 from pipeline.core.spaces import EnvSpec
 from pipeline.envs.simulator import Simulator
 
@@ -47,11 +47,14 @@ class Arena:
                     results[player[0]] = end.value
                     self._idle.append(player[1])
             playing = going_on
-            actions = list(checked(act(np.array(observations)))) if playing else []
+            actions = list(checked(act, np.array(observations))) if playing else []
         return results
 
 
-def checked(actions: Array) -> Array:
+def checked(act: Act, observations: Array) -> Array:
+    if not np.isfinite(observations).all():
+        raise UserError("the environment gave an observation that is NaN or infinite")
+    actions = act(observations)
     if not np.isfinite(actions).all():
         raise DivergedError("the policy's actions are not finite")
     return actions

@@ -1,6 +1,7 @@
 """A Gymnasium environment with flat observations and actions."""
 
 import functools
+import math
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -48,6 +49,8 @@ class Simulator:
         space = self._actions
         shaped = int(action) if self.spec.action.discrete else action.reshape(space.shape or ())
         observation, reward, terminated, truncated, _ = self.env.step(shaped)
+        if not math.isfinite(reward):
+            raise UserError(f"the environment gave a reward of {reward}")
         return self._flatten(observation), float(reward), bool(terminated), bool(truncated)
 
     def _flatten(self, observation: Any) -> Any:

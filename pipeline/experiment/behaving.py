@@ -73,7 +73,7 @@ class Behaving(Training):
 
     def _step(self, act: Act) -> None:
         buffer, row = self.buffer, self.rows
-        action = checked(act(np.array([self.observation])))[0]
+        action = checked(act, np.array([self.observation]))[0]
         if self.simulator.state and buffer.sim_state is not None:
             buffer.sim_state[row] = self.simulator.state.save()
         buffer.observation[row], buffer.action[row] = self.observation, action

@@ -52,7 +52,7 @@ class Evaluator:
         numbers = value_rows(visible, settings)
         rows = replace(self.buffer[numbers], sim_state=sim_states)
         observations, actions = rows.observation, rows.action
-        distance = _distance(checked(act(observations)), actions, policy.spec.action)
+        distance = _distance(checked(act, observations), actions, policy.spec.action)
         metrics = {"action_distance": float(distance.mean())}
         pairs = {"row": numbers, "action_distance": distance}
 

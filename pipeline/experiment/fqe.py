@@ -89,7 +89,7 @@ class FittedQ:
             updates=settings.updates,
             seed=derive_seed("fqe", seed),
             device=torch.device("cpu"),
-            next_action=checked(act(data.next_observation)),
+            next_action=checked(act, data.next_observation),
         )
         learner.reveal(len(data))
         with flushing_denormals():

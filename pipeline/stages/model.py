@@ -12,7 +12,7 @@ from pipeline.stages.inputs import algorithm_modules
 from pipeline.storage.snapshots import decode
 
 _LOADER = "pipeline.api"
-_REQUIREMENTS = ("mlflow", "torch", "numpy", "pydantic", "safetensors")
+_REQUIREMENTS = ("mlflow", "torch", "numpy", "pydantic", "safetensors", "gymnasium")
 
 
 def save_model(snapshot: Path, target: Path) -> None:

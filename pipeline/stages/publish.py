@@ -40,13 +40,13 @@ def _send(current: list[Record], experiment: str) -> int:
     from pipeline.storage.tracking import Tracker
 
     trackers = {experiment: (tracker := Tracker(experiment))}
+    outcomes = dict(tracker.publish(record, save_model) for record in current)
+    if Path.cwd() == layout.checkout():  # a queued experiment's params are not the workspace's
+        tracker.mark_current(set(outcomes))
     for record in records.undelivered():
         if record.experiment not in trackers:
             trackers[record.experiment] = Tracker(record.experiment)
         trackers[record.experiment].publish(record, save_model)
-    outcomes = dict(tracker.publish(record, save_model) for record in current)
-    if Path.cwd() == layout.checkout():  # a queued experiment's params are not the workspace's
-        tracker.mark_current(set(outcomes))
     for run_id, job in tracker.unfinished_here().items():
         folder = JobFolder(layout.work() / "jobs", job)
         if folder.try_lock():
