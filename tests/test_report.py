@@ -125,3 +125,13 @@ def test_users_text_stays_text_and_the_page_needs_no_other_file():
     assert page.count("src=") == page.count('src="data:') == 5 and "href=" not in page
     assert rb"a\_b" in files["table.tex"] and rb"x\_y" in files["table.md"]
     assert files["figure.pdf"].startswith(b"%PDF")
+
+
+def test_without_a_simulator_agents_are_ranked_by_fqe_but_not_outside_the_data():
+    study = study_of({"a": "a"}, {"low": 1.0, "wild": 9.0, "high": 2.0})
+    study.datasets["a"].summary["env"] = None
+    study.results["fqe_value"] = study.results["value_estimate"]
+    study.results["action_distance"] = np.where(study.results["agent"] == "wild", 1.5, 0.1)
+    rows = tables.main_table(study)
+    assert [row["Agent"] for row in rows] == ["high", "low", "wild"]
+    assert ["outside the data" in row["FQE value"] for row in rows] == [False, False, True]

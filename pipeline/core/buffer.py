@@ -94,3 +94,11 @@ class Buffer:
         """The undiscounted return of each whole episode."""
         returns = np.add.reduceat(self.reward, self.episode_starts(), dtype=np.float64)
         return returns[~np.isin(np.flatnonzero(self.ends), self.header.cut_rows)]
+
+
+def action_distance(chosen: Array, logged: Array, space: Space) -> Array:
+    """Root mean square difference in half action ranges, or 1 where discrete actions differ."""
+    if space.discrete:
+        return (chosen != logged).astype(np.float64)
+    radius = (np.array(space.high) - np.array(space.low)) / 2
+    return np.sqrt(np.square((chosen - logged) / np.where(radius, radius, 1)).mean(1))

@@ -77,9 +77,9 @@ class RolloutPlan(Exploration):
 
 
 class FQESettings(Settings):
-    updates: Steps = 20_000
+    updates: Steps = 15_000
     hidden: Widths = (128, 128)
-    batch_size: BatchSize = 256
+    batch_size: BatchSize = 128
     lr: Positive = 1e-3
     tau: Annotated[Fraction, Field(gt=0)] = 0.05
     held_out: Annotated[Fraction, Field(lt=1)] = 0.1  # the share of episodes

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeline.core.buffer import Array, Buffer
+from pipeline.core.buffer import Array, Buffer, action_distance
 from pipeline.core.errors import DivergedError
 from pipeline.core.plans import EvaluateSettings, FQESettings
 from pipeline.core.settings import derive_seed
-from pipeline.core.spaces import Space
 from pipeline.envs.rollouts import Act, Arena, checked
 from pipeline.envs.simulator import Simulator
 from pipeline.experiment.acting import actor, episode_returns
@@ -52,7 +51,7 @@ class Evaluator:
         numbers = value_rows(visible, settings)
         rows = replace(self.buffer[numbers], sim_state=sim_states)
         observations, actions = rows.observation, rows.action
-        distance = _distance(checked(act, observations), actions, policy.spec.action)
+        distance = action_distance(checked(act, observations), actions, policy.spec.action)
         metrics = {"action_distance": float(distance.mean())}
         pairs = {"row": numbers, "action_distance": distance}
 
@@ -97,14 +96,6 @@ class Evaluator:
             values = values_from_starts(self.arena, act, gamma, count, seed)[1]
             metrics["true_start_value"] = float(values.mean())
         return metrics
-
-
-def _distance(chosen: Array, logged: Array, space: Space) -> Array:
-    """Root mean square difference in half action ranges, or 1 where discrete actions differ."""
-    if space.discrete:
-        return (chosen != logged).astype(np.float64)
-    radius = (np.array(space.high) - np.array(space.low)) / 2
-    return np.sqrt(np.square((chosen - logged) / np.where(radius, radius, 1)).mean(1))
 
 
 def _pair_metrics(pairs: Pairs) -> Metrics:

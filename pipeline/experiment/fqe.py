@@ -1,11 +1,12 @@
 """Fitted Q evaluation: Le, Voloshin and Yue, Batch Policy Learning under Constraints (ICML 2019).
 
-A fresh critic learns a fixed policy's value from the buffer alone:
+Fresh critics learn a fixed policy's value from the buffer alone:
 
-    y = r + γ·(1 − terminated)·Q′(s′, π(s′))
+    y = r + γ·(1 − terminated)·minⱼ Q′ⱼ(s′, π(s′))
 
-Departures: a soft target network takes the place of rounds of regression, and next values are
-clipped to what the data's rewards could add up to, so that the estimate cannot run away.
+Departures: soft targets take the place of rounds of regression. And a plain critic would repeat the
+extrapolation error of the policy that it judges, and rank the worst first; so there are two, with
+layer norm, the lower one counts, and values are clipped to what the data's rewards could add up to.
 """
 
 import math
@@ -16,7 +17,7 @@ from torch import Tensor
 
 from pipeline.blocks.kernels import flushing_denormals
 from pipeline.blocks.learning import Adam, Target, td_loss, td_target
-from pipeline.blocks.networks import Critic, one_hot
+from pipeline.blocks.networks import TwinCritic, one_hot
 from pipeline.core.agent import Agent, AgentConfig, Batch, Noise, Update
 from pipeline.core.buffer import Array, Buffer
 from pipeline.core.plans import FQESettings
@@ -38,20 +39,23 @@ class _Evaluator(Agent):
         # The network's output is in units of a typical value, whatever the rewards' units.
         typical_reward = float(np.abs(data.reward).mean()) or 1.0
         self.unit = typical_reward / math.sqrt(1 - gamma)
-        self.critic = Critic(spec.pair_size, settings.hidden)
+        self.critic = TwinCritic(spec.pair_size, settings.hidden, layer_norm=True)
         self.target, self.adam = Target(self.critic), Adam(self.critic, settings.lr)
 
     def update(self, batch: Batch, noise: Noise) -> Update:
         next_action = self._encode(batch.extras["next_action"])
-        next_value = self.unit * self.target(batch.next_observation, next_action)
+        next_value = self.unit * self.target(batch.next_observation, next_action).amin(0)
         target = td_target(batch, self.gamma, next_value.clamp(self.lowest, self.highest))
-        loss, _ = td_loss(batch, self.value(batch.observation, batch.action), target)
+        loss, _ = td_loss(batch, self._values(batch.observation, batch.action), target)
         # The rate falls to zero, so that the last few batches do not decide the answer.
         self.adam.minimise(loss / self.unit**2, rate_factor=torch.as_tensor(1 - batch.progress))
         self.target.follow(self.tau)
         return Update({"loss": loss})
 
     def value(self, observation: Tensor, action: Tensor) -> Tensor:
+        return self._values(observation, action).amin(0)
+
+    def _values(self, observation: Tensor, action: Tensor) -> Tensor:
         return self.unit * self.critic(observation, self._encode(action))
 
     def _encode(self, action: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from pipeline.reporting.statistics import (
 from pipeline.reporting.study import RUN, Study
 from pipeline.reporting.verdicts import verdict
 
+BEYOND_DATA = 1.2  # times the distance between two logged actions
 ENOUGH_RUNS = 5  # with fewer for each dataset, bootstrap intervals come out too narrow
 
 
@@ -56,8 +57,14 @@ def _column_rows(study: Study, column: str) -> list[dict[str, str]]:
     if study.env(column):
         return list(rows.values())
     values = {a: _mean(study.cell(study.last, column, a), "fqe_value") for a in study.agents}
-    ranked = sorted(rows, key=lambda agent: (math.isnan(values[agent]), -values[agent]))
-    return [rows[agent] for agent in ranked]
+    doubtful = {a: (math.isnan(values[a]), _leaves_the_data(study, column, a)) for a in rows}
+    return [rows[agent] for agent in sorted(rows, key=lambda a: (doubtful[a], -values[a]))]
+
+
+def _leaves_the_data(study: Study, column: str, agent: str) -> bool:
+    """Its actions are much further from a row's than another row's are, so FQE can only guess."""
+    spread = study.datasets[study.columns[column][0]].summary["action_spread"]
+    return _mean(study.cell(study.last, column, agent), "action_distance") > BEYOND_DATA * spread
 
 
 def _row(study: Study, column: str, agent: str) -> dict[str, str]:
@@ -67,6 +74,9 @@ def _row(study: Study, column: str, agent: str) -> dict[str, str]:
     word = verdict(results, estimates.iloc[0] if len(estimates) else None)
     if word == "diverged":
         word += f" ({runs['diverged_at'].notna().sum()} of {len(runs)})"
+    fqe = _interval(last, "fqe_value")
+    if fqe and _leaves_the_data(study, column, agent):
+        fqe += " (outside the data)"
     best = results.groupby(RUN)["return"].max().mean()
     return {
         "Dataset": column,
@@ -76,7 +86,7 @@ def _row(study: Study, column: str, agent: str) -> dict[str, str]:
         "Logged": number(study.logged_return(column)),
         "D4RL score": number(_score(_mean(last, "return"), *references)) if references else "",
         "Best snapshot": number(best),
-        "FQE value": _interval(last, "fqe_value"),
+        "FQE value": fqe,
         "True start value": number(_mean(last, "true_start_value")),
         "FQE TD error": number(_mean(last, "fqe_td_error")),
         "Action distance": number(_mean(last, "action_distance")),

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.core.buffer import Array, Buffer
+from pipeline.core.buffer import Array, Buffer, action_distance
 
 _PART = 65_536
 _BINS = 30
@@ -26,9 +26,16 @@ def summarise(buffer: Buffer) -> dict[str, Any]:
             name: float(getattr(returns, name)()) if len(returns) else None
             for name in ("mean", "std", "min", "max")
         },
+        "action_spread": _action_spread(buffer),
         "provenance": buffer.header.provenance,
         "warnings": suspicions(buffer),
     }
+
+
+def _action_spread(buffer: Buffer) -> float:
+    """The mean distance between the actions of two unrelated rows."""
+    first, second = buffer.action[np.random.default_rng(0).integers(len(buffer), size=(2, 2000))]
+    return float(action_distance(first, second, buffer.header.spec.action).mean())
 
 
 def action_coverage(buffer: Buffer) -> Array:
