@@ -35,5 +35,5 @@ bench: setup .venv-d3rlpy/installed
 
 .venv-d3rlpy/installed: requirements.txt
 	$(PYTHON) -m venv .venv-d3rlpy
-	.venv-d3rlpy/bin/python -m pip install --quiet d3rlpy==2.8.1 $$(grep '^torch==' requirements.txt)
+	.venv-d3rlpy/bin/python -m pip install --quiet d3rlpy==2.8.1 $$(grep -iE '^(torch|mujoco|imageio)==' requirements.txt)
 	touch $@

@@ -16,10 +16,16 @@ from pipeline.experiment.evaluating import Evaluator, value_rows
 from pipeline.experiment.policy import Policy
 
 
-def _evaluating(recipe: Recipe, settings: EvaluateSettings) -> tuple[Rates, list[Array]]:
-    """The rates, and the actions of one evaluation's episodes."""
+def _evaluating(
+    recipe: Recipe, settings: EvaluateSettings, still: bool = False
+) -> tuple[Rates, list[Array]]:
+    """The rates, and one evaluation's actions. An untrained policy falls within
+    about ten steps, so restoring states weighs heavily; a `still` one lasts about 130."""
     buffer = hopper()
     policy, evaluator = Policy(recipe, buffer.header.spec), Evaluator(settings, buffer, True)
+    if still:
+        for weight in policy.agent.actor.layers[-1].parameters():
+            weight.data.zero_()
     arguments = policy, len(buffer), buffer.sim_state[value_rows(len(buffer), settings)], False
     with mock.patch.object(Simulator, "step", autospec=True, side_effect=Simulator.step) as step:
         evaluator.evaluate(*arguments)
@@ -48,8 +54,8 @@ def _bare(actions: list[Array]) -> Rates:
 
 @on_one_core()
 def compare_evaluation(peer: Peer) -> None:
-    for label, settings in (("400-300", {}), ("64-64", {"hidden": [64, 64]})):
-        ours, actions = _evaluating(resolved("ddpg", settings), EvaluateSettings())
+    for label, still in (("that lasts", True), ("that falls at once", False)):
+        ours, actions = _evaluating(resolved("ddpg", {}), EvaluateSettings(), still)
         show(
             f"evaluate DDPG {label}, against bare stepping", *in_turn(ours, _bare(actions)), "0.8×"
         )

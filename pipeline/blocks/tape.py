@@ -192,6 +192,8 @@ def _cheaper(call: _Call) -> list[_Call]:
         return [summed, _Call(aten.div_.Tensor, (results[0], count), {}, results)]
     if op is aten.pow.Tensor_Scalar and args[1] in (1, 2):
         op, args = (aten.clone.default, (x,)) if args[1] == 1 else (aten.mul.Tensor, (x, x))
+    elif op is aten.rsub.Scalar and len(args) == 2:
+        op, args = aten.sub.Tensor, (torch.tensor(args[1], dtype=torch.float32), x)
     elif op.overloadpacket in _BINARY and len(args) == 2 and _is_number(args[1], op):
         op, args = op.overloadpacket.Tensor, (x, torch.tensor(args[1], dtype=torch.float32))
     return [_Call(op, args, kwargs, results)]

@@ -1,6 +1,5 @@
 """Monte-Carlo values: discounted returns that run on through the time limit, as a critic's do."""
 
-import math
 from functools import partial
 from typing import Any
 
@@ -71,17 +70,21 @@ def _repeat_row(
     except (ValueError, TypeError, IndexError) as error:
         width = pairs.sim_state.shape[1]
         raise UserError(f"the simulator takes no sim_state of width {width}, {_ADVICE}") from error
-    found = {"next_observation": observation, "reward": reward, "terminated": terminated}
-    if pairs.terminated[index]:
-        del found["next_observation"]  # nothing uses it, and many files do not store it
-    for column, value in found.items():
-        expected = pairs.columns[column][index].astype(np.float64)
-        gap = np.abs(value - expected)
-        limit = 0.5 if column == "terminated" else TOLERANCE * (1 + np.abs(expected))
-        if not np.all(gap <= limit):
-            size = math.inf if np.isnan(gap).any() else gap.max()
+    gaps = {"reward": _gap(reward, float(pairs.reward[index]))}
+    if pairs.terminated[index] != terminated:
+        gaps["terminated"] = 1.0
+    if not pairs.terminated[index]:  # nothing uses a last observation, and many files have none
+        gaps = {"next_observation": _gap(observation, pairs.next_observation[index]), **gaps}
+    for column, gap in gaps.items():
+        if gap:
             raise UserError(
                 f"the simulator does not match the data: restored to row {row}, its {column} "
-                f"is off by {size:.3g} (tolerance {TOLERANCE}), {_ADVICE}"
+                f"is off by {gap:.3g} (tolerance {TOLERANCE}), {_ADVICE}"
             )
     return observation, reward, terminated
+
+
+def _gap(found: Any, logged: Any) -> float:
+    """The largest difference, or 0 if all are within the tolerance."""
+    gaps = np.abs(found - logged)
+    return 0.0 if (gaps <= TOLERANCE * (1 + abs(logged))).all() else float(gaps.max())

@@ -52,7 +52,7 @@ class PrioritizedSampler(UniformSampler):
 
     def learn_from(self, rows: Tensor, td_error: Tensor) -> None:
         # A diverging critic must not break the tree before the run is stopped.
-        error = td_error.abs().nan_to_num(1e20).clamp(max=1e20)
+        error = td_error.abs().nan_to_num(1e20, posinf=1e20)
         priorities = (error + self.settings.epsilon) ** self.settings.alpha
         torch.maximum(self.highest, priorities.amax(), out=self.highest)
         self._assign(rows, priorities)

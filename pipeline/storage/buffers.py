@@ -17,6 +17,7 @@ from pipeline.core.memory import require_memory
 FORMAT = 1
 METADATA_KEY = b"offrl"
 ROW_GROUP = 65_536
+_READ_ROWS = 4096  # few enough to stay in the cache
 
 
 def write_buffer(target: Path | BinaryIO, header: Header, parts: Iterable[Buffer]) -> None:
@@ -53,7 +54,7 @@ def _arrow(column: Array) -> pa.Array:
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(path, pre_buffer=False) as file:
+        with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16) as file:
             yield file
     except (OSError, pa.ArrowException) as error:
         raise UserError(f"{path} is missing, damaged or cut off: {error}") from error
@@ -79,18 +80,17 @@ def read_header(path: Path) -> tuple[Header, int]:
 
 
 def read_buffer(path: Path, *, sim_state: bool = False) -> Buffer:
-    """Fills the arrays a row group at a time, so that loading needs little more than they do."""
+    """Fills the arrays a little at a time, so that loading needs little more than they do."""
     header, rows = read_header(path)
     with _opened(path) as file:
         schema = file.schema_arrow
         width = schema.field("sim_state").type.list_size if sim_state and _has_states(file) else 0
         require_memory(rows * (header.spec.row_bytes + 8 * width), str(path))
         buffer, start = Buffer.allocate(header, rows, width), 0
-        for group in range(file.num_row_groups):
-            table = file.read_row_group(group, columns=list(buffer.columns))
+        for part in file.iter_batches(_READ_ROWS, columns=list(buffer.columns), use_threads=False):
             for name, column in buffer.columns.items():
-                column[start : start + len(table)] = _numpy(table[name])
-            start += len(table)
+                column[start : start + len(part)] = _numpy(part[name])
+            start += len(part)
     return buffer
 
 
@@ -105,7 +105,7 @@ def read_sim_states(path: Path, rows: Array) -> Array | None:
             end = start + file.metadata.row_group(group).num_rows
             if (inside := (start <= rows) & (rows < end)).any():
                 column = file.read_row_group(group, columns=["sim_state"])["sim_state"]
-                states[inside] = _numpy(column)[rows[inside] - start]
+                states[inside] = _numpy(column.combine_chunks())[rows[inside] - start]
             start = end
     return states
 
@@ -114,14 +114,13 @@ def _has_states(file: pq.ParquetFile) -> bool:
     return "sim_state" in file.schema_arrow.names
 
 
-def _numpy(column: pa.ChunkedArray) -> Array:
+def _numpy(values: pa.Array) -> Array:
     # Through DLPack, because `to_numpy` imports pandas.
-    values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if pa.types.is_fixed_size_list(values.type):
-        return np.from_dlpack(values.values).reshape(len(values), -1)
+        return np.from_dlpack(values.flatten()).reshape(len(values), -1)
     if pa.types.is_boolean(values.type):
         bits = np.frombuffer(values.buffers()[1], np.uint8)
-        return np.unpackbits(bits, count=len(values), bitorder="little").view(bool)
+        return np.unpackbits(bits, bitorder="little")[values.offset :][: len(values)].view(bool)
     return np.from_dlpack(values)
 
 
