@@ -48,4 +48,6 @@ class ProgressMeter:
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+    return (
+        f"{seconds / 60:.{seconds < 600:d}f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+    )

@@ -159,6 +159,4 @@ def short(rows: list[dict[str, str]]) -> list[dict[str, str]]:
     hidden = {"D4RL score", "Best snapshot", "Bias", "True start value", "Extrapolation error"}
     if "FQE value" not in rows[0]:
         hidden.add("Action distance")
-    if all(row.get("Behavior") for row in rows):
-        hidden.add("Logged")
     return [{key: text for key, text in row.items() if key not in hidden} for row in rows]

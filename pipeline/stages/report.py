@@ -68,7 +68,7 @@ def _dataset(params: Params, name: str) -> DatasetFacts:
             level = returns.get(buffer.header.provenance["snapshot"])
         elif returns := {u: r for u, r in returns.items() if u <= (entry.rows or u)}:
             level = returns[max(returns)]
-            curve = {u / max(returns): r for u, r in returns.items()} if entry.growing else None
+            curve = {u / max(returns): r for u, r in returns.items()}
     summary = summarise(buffer) | {"md5": file_digest(layout.buffer(name))}
     returns_logged, coverage = buffer.episode_returns(), action_coverage(buffer)
     return DatasetFacts(summary, entry.group or name, returns_logged, coverage, level, curve)
