@@ -157,7 +157,9 @@ def _fit_values(axes: Axes, shown: pd.Series, reference: pd.Series | None) -> No
         )
         if min(shown.min(), math.inf if reference is None else reference.min()) >= 0:
             axes.set_ylim(bottom=0)
-        decades = SymmetricalLogLocator(base=10, linthresh=threshold).tick_values(*axes.get_ylim())
+        steps = [1] if shown.abs().max() > 30 * threshold else [1, 3]
+        beyond = SymmetricalLogLocator(subs=steps, base=10, linthresh=threshold)
+        decades = beyond.tick_values(*axes.get_ylim())
         ticks = [
             *threshold * np.linspace(-1, 1, 5),
             *(y for y in decades if abs(y) >= 3 * threshold),

@@ -17,7 +17,7 @@ from pipeline.core.memory import require_memory
 FORMAT = 1
 METADATA_KEY = b"offrl"
 ROW_GROUP = 65_536
-_READ_ROWS = 4096  # few enough to stay in the cache
+_READ_ROWS = 8192  # few enough to stay in the cache
 
 
 def write_buffer(target: Path | BinaryIO, header: Header, parts: Iterable[Buffer]) -> None:
@@ -87,7 +87,7 @@ def read_buffer(path: Path, *, sim_state: bool = False) -> Buffer:
         width = schema.field("sim_state").type.list_size if sim_state and _has_states(file) else 0
         require_memory(rows * (header.spec.row_bytes + 8 * width), str(path))
         buffer, start = Buffer.allocate(header, rows, width), 0
-        for part in file.iter_batches(_READ_ROWS, columns=list(buffer.columns), use_threads=False):
+        for part in file.iter_batches(_READ_ROWS, columns=list(buffer.columns)):
             for name, column in buffer.columns.items():
                 column[start : start + len(part)] = _numpy(part[name])
             start += len(part)
