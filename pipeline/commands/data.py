@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.core.buffer import Array
 from pipeline.core.errors import UserError
-from pipeline.storage.buffers import read_buffer, read_sim_states
+from pipeline.storage.buffers import read_buffer, read_header, read_sim_states
 from pipeline.storage.names import read_yaml
 from pipeline.storage.params import FileDataset
 from pipeline.storage.parsing import parse
@@ -36,8 +36,11 @@ def import_file(
         raise UserError("growing and group belong on the dataset's line in params.yaml")
     data = ImportedFile(source, entry)
     save_selection(out, data, **entry.model_dump(include={"rows", "fraction", "seed", "restore"}))
-    del data
-    describe(out)
+    header, rows = read_header(out)
+    print(f"{out}: {rows:,} rows, {header.spec.observation} → {header.spec.action}")
+    for key, value in header.provenance.items():
+        print(f"  {key.replace('_', ' ')}: {value}")
+    print(f"`offrl inspect {out}` shows its episodes, and anything suspicious.")
 
 
 def _key_and_value(text: str) -> tuple[str, str]:
@@ -49,7 +52,7 @@ def _key_and_value(text: str) -> tuple[str, str]:
 
 def describe(path: Path) -> None:
     if path.suffix != ".parquet":
-        raise UserError(f"{path} is not a buffer; `offrl import` converts and describes it")
+        raise UserError(f"{path} is not a buffer; `offrl import` converts it")
     buffer = read_buffer(path)
     facts, spec = summarise(buffer), buffer.header.spec
     states, returns = read_sim_states(path, np.arange(0)), facts["episode_return"]

@@ -48,7 +48,7 @@ def save_selection(
     if rows is not None and rows > len(index):
         raise UserError(f"rows is {rows:,}, but there are only {len(index):,}; lower it")
     index = index[:rows]
-    cut = np.isin(index, source.header.cut_rows)
+    cut = np.isin(index, np.array(source.header.cut_rows, int), kind="table")
     cut[-1] |= not ends[index[-1]]
     header_changes["cut_rows"] = tuple(np.flatnonzero(cut).tolist())
     header = source.header.model_copy(update=header_changes)

@@ -69,7 +69,7 @@ def find_transitions(log: Log, time_limit: int | None, done_means: str | None) -
         _refuse_missing_steps(log, rows, ends)
 
     terminated, cut = _reasons(log, rows, flags, ends, has_final, time_limit, done_means)
-    cut |= np.isin(rows, log.cut_rows) & ends & ~terminated
+    cut[ends] |= np.isin(rows[ends], log.cut_rows) & ~terminated[ends]
     truncated = (ends & ~terminated) | flags.get("truncated", False)
     # Without a next observation a terminated row is still whole, but a truncated one is not.
     unknown = ends & ~has_final & (not has_next)
@@ -127,21 +127,26 @@ def _reasons(
     return unexplained & ~at_limit, cut
 
 
+def _row_numbers(count: int) -> Array:
+    # Several such arrays are alive at once, and are most of what an import needs in memory.
+    return np.arange(count, dtype=np.int32 if count < 2**31 else np.int64)
+
+
 def _lengths(ends: Array) -> Array:
     """How many rows each row's episode has had, up to and with that row."""
-    index = np.arange(len(ends))
+    index = _row_numbers(len(ends))
     return index + 1 - np.maximum.accumulate(np.where(np.append(True, ends[:-1]), index, 0))
 
 
 def _order(log: Log) -> tuple[Array, Array]:
     """Rows by episode and step, and which of them those two columns mark as an episode's last."""
-    rows, marked = np.arange(len(log)), np.zeros(len(log), bool)
+    rows, marked = _row_numbers(len(log)), np.zeros(len(log), bool)
     step = np.nan_to_num(log.scalars("step"), nan=np.inf) if "step" in log.roles else None
     if "episode" in log.roles:
         episode = log.scalars("episode")
         if len(empty := np.flatnonzero(episode != episode)):
             log.refuse(log.column_at("episode"), empty[0], "is empty; fill it in on every row")
-        rows = np.lexsort([episode] if step is None else [step, episode])
+        rows = rows[np.lexsort([episode] if step is None else [step, episode])]
         marked[:-1] = episode[rows[1:]] != episode[rows[:-1]]
         if step is not None and len(
             twice := rows[1:][(step[rows[1:]] == step[rows[:-1]]) & ~marked[:-1]]
