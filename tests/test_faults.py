@@ -64,20 +64,17 @@ def assert_same_outcome(project, undisturbed):
         assert len(steps) == len(set(steps)) >= 15
 
 
-def interrupt(project, process, how):
+def interrupt(process, how):
     if how == "Ctrl-C":
         os.killpg(process.pid, signal.SIGINT)
     elif how == "everything":
         os.killpg(process.pid, signal.SIGKILL)
     elif how == "dvc":
         process.kill()
-    else:  # the stage's own process, or its youngest worker
-        for victim in psutil.Process(process.pid).children(recursive=True)[
-            :: 1 if how == "stage" else -1
-        ][:1]:
+    else:  # the stage's own process, or its first worker
+        family = sorted(psutil.Process(process.pid).children(True), key=psutil.Process.create_time)
+        for victim in family[: 1 if how == "stage" else 2][-1:]:
             victim.kill()
-    process.communicate(timeout=120)
-    wait_until(lambda: not processes_in(project.path), seconds=10)
 
 
 @pytest.mark.parametrize("series", range(max(1, KILLS // 5)))
@@ -91,16 +88,18 @@ def test_kills_at_random_moments(undisturbed, tmp_path, series):
     stages = ["behave", "collect", "train", "evaluate", "publish"]
     ways = rng.sample(["Ctrl-C", "everything", "dvc", "stage", "worker"], 5)
     for stage, how in zip(stages, ways, strict=True):
-        process = project.start("dvc repro", PYTHONUNBUFFERED="1")
+        process = project.start(f"dvc repro {stage}", PYTHONUNBUFFERED="1")
         assert any(line.startswith(f"> python -m pipeline {stage}") for line in process.stdout)
         if stage != "publish" and rng.random() < 0.8:
-            wait_until(checkpoints)
-            time.sleep(rng.uniform(0, 0.3))
+            wait_until(lambda: checkpoints() or process.poll() is not None)  # noqa: B023
+            time.sleep(undisturbed.seconds * rng.uniform(0, 0.01))
         else:
             time.sleep(undisturbed.seconds * rng.uniform(0, 0.07))
         print(stage, how, checkpoints())
         with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):
-            interrupt(project, process, how)
+            interrupt(process, how)
+        process.communicate(timeout=120)
+        wait_until(lambda: not processes_in(project.path), seconds=10)
     project.run("dvc repro")
     assert_same_outcome(project, undisturbed)
 
