@@ -5,6 +5,7 @@ from pipeline.stages.inputs import InputGuard
 from pipeline.stages.jobs import behave_jobs
 from pipeline.stages.live import live_curves
 from pipeline.stages.running import complete, folder_of
+from pipeline.storage import results
 
 
 def run(grid: Grid, guard: InputGuard, name: str) -> None:
@@ -13,3 +14,5 @@ def run(grid: Grid, guard: InputGuard, name: str) -> None:
     with live_curves(params.tracking) as listen:
         complete(f"behave {name}", [job], siblings, params.compute, guard, listen)
     folder_of(job).copy_to(job.output)
+    if step := results.read_facts(job.output / results.RUN)["diverged_at"]:
+        print(f"warning: {name} diverged at step {step:,}, so its experience ends there")
