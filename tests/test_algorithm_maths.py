@@ -83,15 +83,14 @@ def test_dqn_discretises_each_dimension_on_its_own():
 
 
 def test_dqn_copies_or_moves_its_target():
-    for settings, before_copy in (({"target_period": 7}, 0.0), ({"tau": 0.25}, 1.0)):
+    for settings, delay, moved_to in (({"target_period": 7}, 7, 4.0), ({"tau": 0.25}, 1, 1.0)):
         agent = make_agent("dqn", DISCRETE, lr=1e-12, **settings, **SMALL)
         constant(agent.q, 4.0, 4.0, 4.0)
         constant(agent.q_target.network, 0.0, 0.0, 0.0)
         agent.update(batch((0, 2)), ZeroNoise())
-        assert agent.q_target(torch.ones(1, 5))[0, 0, 0].item() == approx(before_copy)
-        assert agent.delay == settings.get("target_period", 0)
-    agent.delayed_update(batch((0, 2)), ZeroNoise())
-    assert agent.q_target(torch.ones(1, 5))[0, 0, 0].item() == approx(4)
+        assert agent.q_target(torch.ones(1, 5))[0, 0, 0].item() == 0 and agent.delay == delay
+        agent.delayed_update(batch((0, 2)), ZeroNoise())
+        assert agent.q_target(torch.ones(1, 5))[0, 0, 0].item() == approx(moved_to)
 
 
 def test_discrete_bcq_masks_without_nan():

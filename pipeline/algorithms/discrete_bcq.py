@@ -11,10 +11,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from pipeline.blocks.discrete import (
-    best_allowed,
-    pick,
-)
+from pipeline.blocks.discrete import best_allowed, pick
 from pipeline.blocks.learning import Adam, Target, td_target
 from pipeline.blocks.networks import MLP
 from pipeline.core.agent import Agent, AgentConfig, Batch, Noise, Update

@@ -13,11 +13,7 @@ from typing import Annotated
 from pydantic import Field
 from torch import Tensor
 
-from pipeline.blocks.discrete import (
-    TargetConfig,
-    bootstrap,
-    pick,
-)
+from pipeline.blocks.discrete import TargetConfig, bootstrap, pick
 from pipeline.blocks.learning import Adam, Target, td_loss, td_target
 from pipeline.blocks.networks import MLP
 from pipeline.core.agent import Agent, Batch, Losses, Noise, Update
@@ -47,7 +43,7 @@ class DQN(Agent):
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
         self.config, self.discrete = config, spec.action.discrete
-        self.delay = config.target_period or 0
+        self.delay = config.target_period or 1
         shape = (1, spec.action.size) if self.discrete else (spec.action.size, config.bins)
         self.q = Heads(spec.observation.size, config.hidden, *shape)
         self.q_target, self.adam = Target(self.q), Adam(self.q, config.lr)
@@ -57,12 +53,10 @@ class DQN(Agent):
         target = td_target(batch, self.config.gamma, next_value)
         loss, td_error = td_loss(batch, self.value(batch.observation, batch.action), target)
         self.adam.minimise(loss)
-        if not self.delay:
-            self.q_target.follow(self.config.tau)
         return Update({"critic_loss": loss}, td_error)
 
     def delayed_update(self, batch: Batch, noise: Noise) -> Losses:
-        self.q_target.follow(1.0)
+        self.q_target.follow(self.config.target_step)
         return {}
 
     def act(self, observation: Tensor) -> Tensor:

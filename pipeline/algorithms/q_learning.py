@@ -17,16 +17,14 @@ class QLearning(TabularAgent):
 
     def __init__(self, config: Config, spec: Spec) -> None:
         super().__init__(config, spec)
-        self.config, self.delay = config, config.target_period or 0
+        self.config, self.delay = config, config.target_period or 1
         self.q_target = Target(self.q)
 
     def update(self, batch: Batch, noise: Noise) -> Update:
         next_value = bootstrap(self.config, self.q, self.q_target, batch.next_observation)
         error = self.q.learn(batch, td_target(batch, self.config.gamma, next_value))
-        if not self.delay:
-            self.q_target.follow(self.config.tau)
         return Update({"critic_loss": batch.mean(error.square())}, error)
 
     def delayed_update(self, batch: Batch, noise: Noise) -> Losses:
-        self.q_target.follow(1.0)
+        self.q_target.follow(self.config.target_step)
         return {}

@@ -29,6 +29,11 @@ class TargetConfig(AgentConfig):
     tau: Fraction = 0.005
     target_period: Count | None = None  # copy the target this often, instead of moving it by τ
 
+    @property
+    def target_step(self) -> float:
+        """The share of the way that the target moves, each time that it does."""
+        return 1.0 if self.target_period else self.tau
+
 
 def bootstrap(config: TargetConfig, online: nn.Module, target: nn.Module, state: Tensor) -> Tensor:
     """The next state's value: one network chooses the action, and one values it."""

@@ -37,7 +37,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor, kernel: Kernel = "float32") 
     wide = weight.numel() >= WIDE
     if wide and kernel == "bfloat16":
         return F.linear(x.bfloat16(), weight.bfloat16(), bias.bfloat16()).float()
-    if not torch.is_grad_enabled() and kernel == "float32":
+    if x.is_cuda or (not torch.is_grad_enabled() and kernel == "float32"):
         return F.linear(x, weight, bias)
     return _Linear.apply(x, weight, bias, _onednn if wide and kernel != "float32" else F.linear)
 
@@ -47,7 +47,7 @@ def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class _Linear(torch.autograd.Function):
-    """A gradient that nothing uses is dropped from the tape, so none is skipped here."""
+    """For the CPU, whose tape drops a gradient that nothing uses: so none is skipped here."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, product: Any) -> Tensor:
