@@ -56,5 +56,22 @@ class WithDict(Forever):
         return {"z": super().observe(), "a": {"side": int(np.sin(self.angle) > 0)}}
 
 
-for name in ("Forever", "Restorable", "WithDict"):
+class Drawn(Forever):
+    """Each frame is brighter than the last, and has odd sides."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 50}
+
+    def __init__(self, render_mode=None):
+        super().__init__()
+        self.render_mode, self.steps = render_mode, 0
+
+    def step(self, action):
+        self.steps += 1
+        return super().step(action)
+
+    def render(self):
+        return np.full((15, 21, 3), 40 * self.steps, np.uint8)
+
+
+for name in ("Forever", "Restorable", "WithDict", "Drawn"):
     gym.register(f"{name}-v0", f"{__name__}:{name}", max_episode_steps=5)

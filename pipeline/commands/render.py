@@ -1,9 +1,14 @@
+import math
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from pipeline.api import load_policy
 from pipeline.core.errors import UserError
@@ -19,7 +24,7 @@ _HOW_TO_RENDER = (
 
 
 def record_episode(source: Path, out: Path, seed: int) -> None:
-    if out.suffix not in (".gif", ".mp4"):
+    if out.suffix.lower() not in _WRITERS:
         raise UserError(f"{out} should end in .gif or .mp4")
     policy = load_policy(source)
     if not policy.spec.env:
@@ -28,61 +33,49 @@ def record_episode(source: Path, out: Path, seed: int) -> None:
         os.environ.setdefault("MUJOCO_GL", "osmesa")
     try:
         simulator = Simulator(policy.spec.env, render_mode="rgb_array")
-        observation = simulator.reset(seed)
-        frames = [simulator.env.render()]
+        observation, first = simulator.reset(seed), _frame(simulator)
     except Exception as error:  # each graphics library fails in a way of its own
         raise UserError(
             f"cannot render here ({error.__cause__ or error}). {_HOW_TO_RENDER}"
         ) from error
     rate = simulator.env.metadata.get("render_fps", _MOST_FRAMES_A_SECOND)
-    skip, act = -(-rate // _MOST_FRAMES_A_SECOND), actor(policy, seed)
-    total, steps, over = 0.0, 0, False
-    while not over:
-        observation, reward, terminated, truncated = simulator.step(act(np.array([observation]))[0])
-        total, steps, over = total + reward, steps + 1, terminated or truncated
-        if steps % skip == 0 or over:
-            frames.append(simulator.env.render())
-    simulator.env.close()
-    with atomic(out) as temporary:
-        (_write_gif if out.suffix == ".gif" else _write_mp4)(
-            temporary, np.array(frames), rate / skip
-        )
-    print(f"{out}: {steps} steps, return {total:.1f}")
+    skip, act = math.ceil(rate / _MOST_FRAMES_A_SECOND), actor(policy, seed)
+    rewards: list[float] = []
+
+    def later_frames(observation: Any) -> Iterator[Image.Image]:
+        over = False
+        while not over:
+            observation, reward, *ends = simulator.step(act(np.array([observation]))[0])
+            rewards.append(reward)
+            if (over := any(ends)) or len(rewards) % skip == 0:
+                yield _frame(simulator)
+
+    with simulator.env, atomic(out) as temporary:
+        _WRITERS[out.suffix.lower()](temporary, first, later_frames(observation), rate / skip)
+    print(f"{out}: {len(rewards)} steps, return {sum(rewards):.1f}")
 
 
-def _write_gif(path: Path, frames: np.ndarray, rate: float) -> None:
-    from PIL import Image
+def _frame(simulator: Simulator) -> Image.Image:
+    return Image.fromarray(np.asarray(simulator.env.render()))
 
-    first, *rest = map(Image.fromarray, frames)
+
+def _write_gif(path: Path, first: Image.Image, rest: Iterator[Image.Image], rate: float) -> None:
     first.save(path, "GIF", save_all=True, append_images=rest, duration=1000 / rate, loop=0)
 
 
-def _write_mp4(path: Path, frames: np.ndarray, rate: float) -> None:
-    _, height, width, _ = frames.shape
-    raw = [
-        "-f",
-        "rawvideo",
-        "-pix_fmt",
-        "rgb24",
-        "-s",
-        f"{width}x{height}",
-        "-r",
-        str(rate),
-        "-i",
-        "-",
-    ]
-    video = [
-        "-vf",
-        "pad=ceil(iw/2)*2:ceil(ih/2)*2",
-        "-pix_fmt",
-        "yuv420p",
-        "-f",
-        "mp4",
-        f"file:{path}",
-    ]
+def _write_mp4(path: Path, first: Image.Image, rest: Iterator[Image.Image], rate: float) -> None:
+    raw = f"-f rawvideo -pix_fmt rgb24 -s {first.width}x{first.height} -r {rate} -i -"
+    video = "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p -f mp4"  # players need even sides
+    command = ["ffmpeg", "-v", "error", *raw.split(), *video.split(), f"file:{path}"]
     try:
-        subprocess.run(["ffmpeg", "-v", "error", *raw, *video], input=frames.tobytes(), check=True)
-    except (FileNotFoundError, subprocess.CalledProcessError) as error:
-        raise UserError(
-            "writing .mp4 needs a working ffmpeg; install it, or write a .gif"
-        ) from error
+        with subprocess.Popen(command, stdin=subprocess.PIPE) as ffmpeg:
+            assert ffmpeg.stdin
+            ffmpeg.stdin.writelines(frame.tobytes() for frame in chain([first], rest))
+        failed = bool(ffmpeg.returncode)
+    except (FileNotFoundError, BrokenPipeError):
+        failed = True
+    if failed:
+        raise UserError("writing .mp4 needs a working ffmpeg; install it, or write a .gif")
+
+
+_WRITERS = {".gif": _write_gif, ".mp4": _write_mp4}
