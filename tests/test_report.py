@@ -8,6 +8,7 @@ from scipy import stats
 
 from pipeline.core.plans import POLICY_VALUE
 from pipeline.reporting import figures, tables
+from pipeline.reporting.looks import looks
 from pipeline.reporting.page import report_files
 from pipeline.reporting.statistics import (
     interquartile_mean,
@@ -54,7 +55,8 @@ def cell(estimates, earlier=None, truth=100.0, error=1.0, diverged_at=None):
         for seed, last in enumerate(estimates)
         for update, value in ((50, last if earlier is None else earlier), (100, last))
     ]
-    return pd.DataFrame(rows).assign(true_value=truth, value_bias_se=error, diverged_at=diverged_at)
+    same = {"true_value": truth, "value_bias_se": error, "diverged_at": diverged_at}
+    return pd.DataFrame(rows).assign(dataset="d", agent="a", **same)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +69,10 @@ def cell(estimates, earlier=None, truth=100.0, error=1.0, diverged_at=None):
         ("overestimates", cell([0, 0], truth=-100.0), POLICY_VALUE),
         ("underestimates", cell([50, 55, 60]), POLICY_VALUE),
         ("still rising", cell([50, 55, 60], earlier=30), POLICY_VALUE),
+        ("still rising", cell([100, 100], earlier=70), POLICY_VALUE),
+        ("calibrated", cell([100, 100], earlier=80), POLICY_VALUE),
+        ("overestimates", cell([200, 200], earlier=70), POLICY_VALUE),
+        ("still falling", cell([100, 100], earlier=130), POLICY_VALUE),
         ("still falling", cell([-50, -55], earlier=-30, truth=-100.0), POLICY_VALUE),
         ("conservative by design", cell([50, 55, 60]), "a lower bound"),
         ("diverged", cell([100], diverged_at=70), POLICY_VALUE),
@@ -79,6 +85,19 @@ def cell(estimates, earlier=None, truth=100.0, error=1.0, diverged_at=None):
 )
 def test_verdicts(word, results, aim):
     assert verdict(results, aim) == word
+
+
+def test_a_replicate_with_a_shorter_run_counts_in_the_verdict():
+    short = cell([900, 900]).assign(dataset="short", update=lambda table: table["update"] // 2)
+    assert verdict(pd.concat([cell([110, 110]), short]), POLICY_VALUE) == "overestimates"
+
+
+def test_an_agent_keeps_its_look_whatever_else_is_in_the_report():
+    assert looks(["iql"])["iql"] == looks(["mine", "bc", "iql", "cql"])["iql"]
+    assert looks(["mine"])["mine"] == looks(["ddpg", "mine", "bcq"])["mine"]
+    names = ["bcq", "ddpg", *(f"agent-{number}" for number in range(28))]
+    assert looks(names) == looks(names[::-1]) and len(set(looks(names).values())) == 30
+    assert len({look.color for look in looks(names[:10]).values()}) == 10
 
 
 def study_of(columns, estimates, provenance=None):
@@ -119,11 +138,16 @@ def test_users_text_stays_text_and_the_page_needs_no_other_file():
     study = study_of(
         {"a_b": "a_b", "c": "c"}, {"x_y": 1.0}, {"source": "<script>alert(1)</script>"}
     )
+    study.runs["estimates"] = "<b>\n\\input{secret}"
     files = report_files(study)
     page = files["index.html"].decode()
     assert "<script" not in page and "&lt;script&gt;" in page and "too few seeds" in page
     assert page.count("src=") == page.count('src="data:') == 5 and "href=" not in page
     assert rb"a\_b" in files["table.tex"] and rb"x\_y" in files["table.md"]
+    assert "<b>\n" not in page and rb"\<b\>" in files["table.md"]
+    assert all(line[:1] == b"%" for line in files["table.tex"].splitlines() if b"secret" in line)
+    for name in ("index.html", "table.md", "table.tex"):
+        assert b"it is not an offline result" in files[name]
     assert files["figure.pdf"].startswith(b"%PDF")
 
 

@@ -18,14 +18,9 @@ from matplotlib.ticker import (
     SymmetricalLogLocator,
 )
 
+from pipeline.reporting.looks import looks
 from pipeline.reporting.study import DatasetFacts, Study
 
-# Okabe and Ito's colours, then some of Paul Tol's; both sets are safe for colour-blind readers.
-PALETTE = [
-    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"),
-    *("#332288", "#999933", "#882255", "#44AA99"),
-]
-MARKERS = "osD^vP"
 GREY = "#555555"
 STYLE: Any = {
     "font.size": 9,
@@ -35,14 +30,6 @@ STYLE: Any = {
     "pdf.fonttype": 42,
 }
 _ACROSS = 4  # panels in a row
-
-
-def colours(study: Study) -> dict[str, str]:
-    """The paper's two agents keep theirs in every report, and the others follow params' order."""
-    fixed = dict(zip(("bcq", "ddpg"), PALETTE, strict=False))
-    free = [colour for colour in PALETTE if colour not in map(fixed.get, study.agents)]
-    others = [agent for agent in study.agents if agent not in fixed]
-    return fixed | {agent: free[index % len(free)] for index, agent in enumerate(others)}
 
 
 def render(figure: Figure, kind: str) -> bytes:
@@ -70,13 +57,13 @@ def _panels(count: int) -> tuple[Figure, list[tuple[Axes, Axes]]]:
 def paper_figure(study: Study) -> Figure:
     """Return above, and estimate against true value below. Bands span the runs."""
     figure, panels = _panels(len(study.columns))
-    palette, legend = colours(study), {}
+    palette, legend = looks(study.agents), {}
     for column, (above, below) in zip(study.columns, panels, strict=True):
         simulated = study.env(column) is not None
         score, check = ("return", "true_value") if simulated else ("fqe_value", "fqe_pair_value")
-        for index, agent in enumerate(study.agents):
-            runs, colour = study.cell(study.results, column, agent), palette[agent]
-            style: Any = {"color": colour, "marker": MARKERS[index % len(MARKERS)], "markersize": 3}
+        for agent in study.agents:
+            runs, colour = study.cell(study.results, column, agent), palette[agent].color
+            style: Any = {"color": colour, "marker": palette[agent].marker, "markersize": 3}
             legend[agent] = style
             _band(above, runs, score, **style)
             if runs["value_estimate"].notna().any():
@@ -181,7 +168,12 @@ def pairs_figure(study: Study, column: str) -> Figure | None:
         return None
     figure, panels = _panels(len(cells))
     for (agent, cell), (above, below) in zip(cells.items(), panels, strict=True):
-        style: Any = {"color": colours(study)[agent], "s": 9, "alpha": 0.5, "linewidths": 0}
+        style: Any = {
+            "color": looks(study.agents)[agent].color,
+            "s": 9,
+            "alpha": 0.5,
+            "linewidths": 0,
+        }
         estimate, truth = cell["value_estimate"], cell[check]
         above.scatter(truth, estimate, **style)
         diagonal = np.linspace(truth.min(), truth.max())

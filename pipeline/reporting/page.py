@@ -7,8 +7,9 @@ from pathlib import Path
 import jinja2
 
 from pipeline.core.files import json_bytes
-from pipeline.core.plans import POLICY_VALUE
-from pipeline.reporting import figures, tables
+from pipeline.reporting import figures, tables, texts
+from pipeline.reporting.looks import looks
+from pipeline.reporting.notes import headline, table_notes
 from pipeline.reporting.study import Study
 from pipeline.reporting.verdicts import MEANINGS
 
@@ -27,15 +28,16 @@ def report_files(study: Study) -> dict[str, bytes]:
             figure.set_layout_engine("none")  # it is laid out now, and that is most of the cost
             files[f"{name}.pdf"] = figures.render(figure, "pdf")
     rows = tables.main_table(study)
-    texts = {
+    explained = rows, headline(study), table_notes(study, rows)
+    written = {
         "index.html": _page(study, rows, files),
         "results.csv": study.results.to_csv(index=False, lineterminator="\n"),
-        "table.md": tables.as_text(rows, "github"),
-        "table.tex": tables.as_text(rows, "latex_booktabs"),
-        "summary.txt": tables.as_text(tables.short(rows), "simple"),
+        "table.md": texts.as_markdown(*explained),
+        "table.tex": texts.as_latex(*explained),
+        "summary.txt": texts.for_terminal(rows),
     }
     files["metrics.json"] = json_bytes(tables.metrics(study))
-    return files | {name: text.encode() for name, text in texts.items()}
+    return files | {name: text.encode() for name, text in written.items()}
 
 
 def _page(study: Study, rows: list[dict[str, str]], files: dict[str, bytes]) -> str:
@@ -46,20 +48,14 @@ def _page(study: Study, rows: list[dict[str, str]], files: dict[str, bytes]) -> 
     )
     environment.filters["number"] = tables.number
     environment.filters["plain"] = lambda v: v if isinstance(v, str) else json.dumps(v)
-    words = {row["Verdict"].split(" (")[0] for row in rows}
-    estimates = study.runs.dropna(subset="estimates").drop_duplicates("agent")
-    from_starts = study.runs[study.runs["true_value_from"] == "start states"]
     return environment.get_template("page.html").render(
         study=study,
         rows=rows,
-        colours=figures.colours(study),
-        meanings={word: meaning for word, meaning in MEANINGS.items() if word in words},
-        seeds=study.runs["seed"].nunique(),
-        replicated=[column for column, names in study.columns.items() if len(names) > 1],
-        other_aims={
-            a: aim for a, aim in estimates[["agent", "estimates"]].values if aim != POLICY_VALUE
-        },
-        from_starts=list(from_starts["dataset"].unique()),
+        words=texts.WORDS,
+        looks=looks(study.agents),
+        headline=headline(study),
+        notes=table_notes(study, rows),
+        verdicts=MEANINGS,
         aggregates=tables.aggregates(study),
         images={
             name.removesuffix(".png"): base64.b64encode(data).decode()

@@ -43,6 +43,10 @@ class Study:
         return list(self.runs["agent"].unique())
 
     @cached_property
+    def seeds(self) -> int:
+        return self.runs["seed"].nunique()
+
+    @cached_property
     def columns(self) -> dict[str, list[str]]:
         """The datasets in each column of the report."""
         columns: dict[str, list[str]] = {}

@@ -1,11 +1,10 @@
-"""The dataset × agent table, the aggregates, and their plain-text forms."""
+"""The dataset × agent table, and the aggregates across datasets."""
 
 import math
 from itertools import combinations
 from typing import Any
 
 import pandas as pd
-from tabulate import tabulate
 
 from pipeline.reporting.statistics import (
     Estimate,
@@ -77,7 +76,7 @@ def _row(study: Study, column: str, agent: str) -> dict[str, str]:
     fqe = _interval(last, "fqe_value")
     if fqe and _leaves_the_data(study, column, agent):
         fqe += " (outside the data)"
-    best = results.groupby(RUN)["return"].max().mean()
+    best = results[results["diverged_at"].isna()].groupby(RUN)["return"].max().mean()
     return {
         "Dataset": column,
         "Agent": agent,
@@ -143,20 +142,3 @@ def aggregates(study: Study) -> dict[str, Any] | None:
 def _returns_in(study: Study, columns: list[str]) -> pd.Series:
     names = [name for column in columns for name in study.columns[column]]
     return study.last.loc[study.last["dataset"].isin(names), "return"].dropna()
-
-
-def as_text(rows: list[dict[str, str]], style: str) -> str:
-    """`style` is one of tabulate's; its LaTeX styles escape every cell."""
-    align = ["left" if key in ("Dataset", "Agent", "Verdict") else "right" for key in rows[0]]
-    if style == "github":
-        rows = [{key: text.replace("_", r"\_") for key, text in row.items()} for row in rows]
-    text = tabulate(rows, "keys", style, disable_numparse=True, colalign=align)
-    return (text.replace("±", r"$\pm$") if style.startswith("latex") else text) + "\n"
-
-
-def short(rows: list[dict[str, str]]) -> list[dict[str, str]]:
-    """What fits a terminal."""
-    hidden = {"D4RL score", "Best snapshot", "Bias", "True start value", "Extrapolation error"}
-    if "FQE value" not in rows[0]:
-        hidden.add("Action distance")
-    return [{key: text for key, text in row.items() if key not in hidden} for row in rows]

@@ -5,18 +5,21 @@ import pandas as pd
 
 from pipeline.core.plans import POLICY_VALUE
 from pipeline.reporting.statistics import mean_interval
+from pipeline.reporting.study import RUN
 
 MARGIN = 0.25  # of the true value's size: a smaller mean bias counts as none
-MOVEMENT = 0.03  # of the same, over the last fifth of training: the estimate has not settled
+# Of the same, over the last fifth of training: an estimate that moved by more has not settled.
+APPROACHING = 0.03  # while it is short of the true value
+PASSING = 0.1  # while it is within the margin
 
 MEANINGS = {
-    "calibrated": "The mean bias is within 25% of the true value, and every run's within 50%.",
+    "calibrated": "It has settled within 25% of the true value, and in every run within 50%.",
     "overestimates": "The estimate is over 25% too high, and the runs agree on the direction.",
     "underestimates": "The estimate is over 25% too low, and the runs agree on the direction.",
-    "still rising": "Too low, but still moving towards the true value: train for longer.",
-    "still falling": "Above a negative true value, but still moving towards it: train for longer.",
+    "still rising": "It is rising towards the true value, or through it: train for longer.",
+    "still falling": "It is falling towards the true value, or through it: train for longer.",
     "conservative by design": "Too low, and this critic does not aim at the policy's own value.",
-    "diverged": "In at least one run a loss or an output stopped being finite.",
+    "diverged": "A loss or an output stopped being finite. Those runs are left out of the row.",
     "too noisy to say": "The runs or the value pairs disagree by too much for any other verdict.",
     "no critic": "This agent makes no estimate.",
     "no simulator": "There is no true value to check the estimate against.",
@@ -29,27 +32,37 @@ def verdict(results: pd.DataFrame, estimates: str | None) -> str:
         return "diverged"
     if not estimates:
         return "no critic"
-    end = results["update"].max()
-    last = results[results["update"] == end]
+    last = results.groupby(RUN).tail(1)
     if last["true_value"].isna().any():
         return "no simulator"
     biases, errors = last["value_bias"].to_numpy(), last["value_bias_se"].to_numpy()
     truth, bias = last["true_value"].mean(), mean_interval(biases)
-    margin = MARGIN * abs(truth) + 1e-6
-    if abs(bias.value) <= margin:
-        precise = 2 * np.sqrt(np.mean(errors**2) / len(errors)) <= margin
-        agree = (np.abs(biases) <= 2 * margin).all()
-        return "calibrated" if precise and agree else "too noisy to say"
+    size, movement = abs(truth) + 1e-6, _movement(results)
+    unsettled = "still rising" if movement > 0 else "still falling"
+    if abs(bias.value) <= MARGIN * size:
+        precise = 2 * np.sqrt(np.mean(errors**2) / len(errors)) <= MARGIN * size
+        agree = (np.abs(biases) <= 2 * MARGIN * size).all()
+        if not (precise and agree):
+            return "too noisy to say"
+        # An estimate that is running away also passes through the true value.
+        return unsettled if abs(movement) > PASSING * size else "calibrated"
     # Estimates that run away differ by orders of magnitude, which no t-interval survives.
     unanimous = (np.sign(bias.value) * biases > 2 * errors).all()
     if not (unanimous or bias.low > 0 or bias.high < 0):
         return "too noisy to say"
     if bias.value < 0 and estimates != POLICY_VALUE:
         return "conservative by design"
-    curve = results.groupby("update")["value_estimate"].mean()
-    earlier = curve[curve.index <= 0.8 * end]
-    short_of_truth = 0 < curve.iloc[-1] * np.sign(truth) < abs(truth)
-    approach = (curve.iloc[-1] - earlier.iloc[-1]) * np.sign(truth) if len(earlier) else 0
-    if short_of_truth and approach > MOVEMENT * abs(truth):
-        return "still rising" if truth > 0 else "still falling"
+    short_of_truth = 0 < last["value_estimate"].mean() * np.sign(truth) < abs(truth)
+    if short_of_truth and movement * np.sign(truth) > APPROACHING * size:
+        return unsettled
     return "overestimates" if bias.value > 0 else "underestimates"
+
+
+def _movement(results: pd.DataFrame) -> float:
+    """The estimate's mean change over the last fifth of each run; NaN with only one snapshot."""
+
+    def change(run: pd.DataFrame) -> float:
+        updates, values = run["update"].to_numpy(), run["value_estimate"].to_numpy()
+        return values[-1] - np.interp(0.8 * updates[-1], updates, values, left=np.nan)
+
+    return pd.Series([change(run) for _, run in results.groupby(RUN)]).mean()
