@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from pipeline.core.errors import UserError
+from pipeline.stages.catalogue import STAGES
 
 app = typer.Typer(
     help="Offline reinforcement learning, with critics checked against true values.",
@@ -120,16 +121,7 @@ def _stage(context: typer.Context, names: Annotated[list[str] | None, Argument()
     run_stage(str(context.info_name), tuple(names or ()))
 
 
-for _name in (
-    "behave",
-    "collect",
-    "mix",
-    "train",
-    "evaluate",
-    "evaluate_behavior",
-    "report",
-    "publish",
-):
+for _name in STAGES:
     app.command(_name, hidden=True)(_stage)
 
 

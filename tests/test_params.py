@@ -52,6 +52,17 @@ MISTAKES = {
     "datasets.mine.source: 'x.csv' does not exist": {
         "datasets.mine": {"kind": "file", "source": "x.csv"}
     },
+    "sources go round in a circle: a → b → a": {
+        "datasets.a": {"kind": "file", "source": "data/mixtures/b.parquet"},
+        "mixtures": {"b": {"first": "data/buffers/a.parquet", "second": "x.csv"}},
+    },
+    r"datasets.final \(Hopper-v5\) and datasets.other \(Pendulum-v1\) cannot be replicates": {
+        "behaviors.swing": {"algorithm": "random", "env": "Pendulum-v1", "steps": 10},
+        "datasets": {
+            "other": {"kind": "replay", "source": "data/behaviors/swing", "group": "final"},
+            "final": FINAL,
+        },
+    },
     r"agents: rename '\$\(id\)'": {"agents": {"$(id)": DDPG}},
     "agents: rename 'a.b'": {"agents": {"a.b": DDPG}},
     "agents: 'a' collides with 'A'": {"agents": {"a": DDPG, "A": DDPG}},
@@ -100,6 +111,14 @@ def test_overrides_and_defaults_are_resolved():
         0.05,
         0.75,
     )
+
+
+def test_a_source_may_be_a_buffer_that_is_yet_to_be_collected(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blind = {"kind": "file", "source": "data/buffers/final.parquet", "env": None}
+    assert ("blind", "bcq") in checked({"datasets.blind": blind}).params.cells()
+    with pytest.raises(UserError, match="does not exist"):
+        checked({"datasets.blind": blind | {"source": "data/buffers/other.parquet"}})
 
 
 @pytest.mark.parametrize("name", presets())

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from pipeline.core.errors import UserError
+from pipeline.core.errors import UserError, blaming
 from pipeline.core.plans import EvaluatePlan
 from pipeline.jobs.cleaning import job_folders, remove_idle, size_of
 from pipeline.jobs.job import Job, recipe
 from pipeline.stages import jobs
 from pipeline.stages.grid import Grid
 from pipeline.storage import layout
-from pipeline.storage.params import RolloutDataset, blaming, load_params
+from pipeline.storage.params import RolloutDataset, load_params
 from pipeline.work.behave import behave
 from pipeline.work.evaluate import evaluate
 from pipeline.work.rollout import roll_out_onnx, roll_out_snapshot
@@ -29,7 +29,7 @@ def clean_jobs(confirm: Callable[[], bool]) -> None:
         with blaming("cannot tell what a queued experiment needs"):
             needed = needed.union(*(recipes for _, recipes in _stages(Grid(load_params(text)))))
     spare = []
-    for folder in job_folders(layout.work() / "jobs"):
+    for folder in job_folders(layout.jobs()):
         if needed.isdisjoint([folder.fingerprint, folder.recipe()]) and folder.try_lock():
             folder.unlock()
             spare.append(folder)

@@ -117,13 +117,18 @@ class Planner:
         return spec, entry.rows or round(rows * (entry.fraction or 1))
 
     def _file_shape(self, path: Path, options: ImportOptions) -> tuple[Spec, int]:
-        if path.parent == layout.BUFFERS and path.stem in self.params.datasets:
-            return self._shape(path.stem)
-        if path.parent == layout.MIXTURES and (mixture := self.params.mixtures.get(path.stem)):
-            shapes = [self._file_shape(Path(p), mixture) for p in (mixture.first, mixture.second)]
-            return shapes[0][0], sum(rows for _, rows in shapes)
-        source = ImportedFile(path, options)
-        return source.header.spec, len(source.ends)
+        if path not in self.params.made_files():
+            source = ImportedFile(path, options)
+            return source.header.spec, len(source.ends)
+        if path.parent == layout.BUFFERS:
+            spec, rows = self._shape(path.stem)
+        else:
+            mixture = self.params.mixtures[path.stem]
+            shapes = [self._file_shape(source, mixture) for source in mixture.sources]
+            spec, rows = shapes[0][0], sum(rows for _, rows in shapes)
+        return spec.model_copy(
+            update={"env": options.env_spec()} if options.names_env else {}
+        ), rows
 
 
 def _changed_datasets() -> set[str]:

@@ -20,6 +20,15 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 @contextlib.contextmanager
+def blaming(where: str) -> Iterator[None]:
+    """Says where an error inside the block comes from."""
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"{where}: {error}") from error
+
+
+@contextlib.contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     """Around the import of an optional dependency."""
     try:

@@ -14,6 +14,9 @@ from pathlib import Path
 from pipeline.core.files import digest, file_digest, files_under
 
 PACKAGE = "pipeline"
+# The packages whose versions shape a result.
+NUMERICS = ("torch", "numpy")
+NUMERICS_AND_SIMULATORS = (*NUMERICS, "gymnasium", "mujoco")
 _ENTRY_POINT = re.compile(r"([A-Za-z_][\w.]*):[A-Za-z_]\w*")
 
 

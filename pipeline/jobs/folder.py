@@ -10,11 +10,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from pipeline.core.files import digest, file_digest, json_bytes, write_atomically
-from pipeline.jobs.code import versions
+from pipeline.jobs.code import NUMERICS_AND_SIMULATORS, versions
 from pipeline.jobs.job import Job, Report
 
 MANIFEST = "job.json"
-_RECORDED_PACKAGES = ("offrl", "torch", "numpy", "gymnasium", "mujoco")
 
 
 class JobFolder:
@@ -126,4 +125,4 @@ def provenance() -> dict[str, Any]:
         ["git", "rev-parse", "--verify", "--quiet", "HEAD"], capture_output=True, text=True
     )
     commit = head.stdout.strip() if head else None
-    return {"commit": commit or None, "versions": versions(_RECORDED_PACKAGES)}
+    return {"commit": commit or None, "versions": versions(["offrl", *NUMERICS_AND_SIMULATORS])}

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pipeline.core.errors import UserError
 from pipeline.core.files import digest, file_digest
 from pipeline.core.settings import Settings
-from pipeline.jobs.code import code_digest, versions
+from pipeline.jobs.code import NUMERICS, code_digest, versions
 
 
 class Context(NamedTuple):
@@ -49,7 +49,7 @@ class Job:
     inputs: Mapping[str, Input] = field(default_factory=dict)
     modules: tuple[str, ...] = ()  # code that the function loads by name
     assets: tuple[Path, ...] = ()  # files that this code opens by itself
-    packages: tuple[str, ...] = ("torch", "numpy")
+    packages: tuple[str, ...] = NUMERICS
     memory: int = 0  # bytes of its own, beyond the interpreter's
 
     @functools.cached_property

@@ -2,6 +2,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pipeline.core.errors import blaming
 from pipeline.core.files import file_digest
 from pipeline.stages.grid import Grid
 from pipeline.stages.inputs import InputGuard
@@ -10,7 +11,7 @@ from pipeline.stages.running import complete, folder_of
 from pipeline.storage import layout, results
 from pipeline.storage.buffers import read_buffer
 from pipeline.storage.formats.opening import ImportedFile
-from pipeline.storage.params import FileDataset, RolloutDataset, blaming
+from pipeline.storage.params import FileDataset, RolloutDataset
 from pipeline.storage.selection import Mixed, Source, save_selection
 
 _FIRST_VISIBLE_ROWS = 1000  # of a growing buffer that no behavior's warm-up began
@@ -53,5 +54,5 @@ def run(grid: Grid, guard: InputGuard, name: str) -> None:
 def run_mixture(grid: Grid, guard: InputGuard, name: str) -> None:
     entry = grid.params.mixtures[name]
     with blaming(f"mixtures.{name}"):
-        sources = [ImportedFile(Path(path), entry) for path in (entry.first, entry.second)]
-        save_selection(layout.MIXTURES / f"{name}.parquet", Mixed(sources))
+        sources = [ImportedFile(path, entry) for path in entry.sources]
+        save_selection(layout.mixture(name), Mixed(sources))

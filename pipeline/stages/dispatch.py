@@ -6,20 +6,9 @@ import os
 
 from pipeline.core.errors import UserError, suggest
 from pipeline.jobs.local import exit_with
+from pipeline.stages.catalogue import STAGES
 from pipeline.stages.inputs import InputGuard, require_current_versions
 from pipeline.storage.params import load_params
-
-# Each stage's function, and the sections of params.yaml that its names come from.
-STAGES: dict[str, tuple[str, tuple[str, ...]]] = {
-    "behave": ("behave.run", ("behaviors",)),
-    "collect": ("collect.run", ("datasets",)),
-    "mix": ("collect.run_mixture", ("mixtures",)),
-    "train": ("train.run", ("datasets", "agents")),
-    "evaluate": ("evaluate.run", ("datasets", "agents")),
-    "evaluate_behavior": ("evaluate.run_behavior", ("behaviors",)),
-    "report": ("report.run", ()),
-    "publish": ("publish.run", ()),
-}
 
 
 def run_stage(stage: str, names: tuple[str, ...]) -> None:
@@ -28,10 +17,9 @@ def run_stage(stage: str, names: tuple[str, ...]) -> None:
         raise UserError(f"{stage} takes {len(sections)} names: {', '.join(sections) or 'none'}")
     if "DVC_ROOT" in os.environ:
         exit_with(os.getppid())
-    load_params()
     require_current_versions()
     guard = InputGuard(stage, names)
-    params = load_params()  # again, so that the guard has seen whatever this stage uses
+    params = load_params()  # after the guard, so that it has seen whatever this stage uses
     for name, section in zip(names, sections, strict=True):
         if name not in (known := getattr(params, section)):
             raise UserError(f"params.yaml has no {section}.{name}; {suggest(name, known)}")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.algorithms.registry import built_in_names, check_fit, find_algorithm
-from pipeline.core.errors import UserError, suggest
+from pipeline.core.errors import UserError, blaming, suggest
 from pipeline.core.memory import require_memory
 from pipeline.core.plans import (
     BehaviorPlan,
@@ -20,7 +20,7 @@ from pipeline.envs.simulator import Simulator
 from pipeline.storage import layout
 from pipeline.storage.buffers import is_buffer, read_header
 from pipeline.storage.onnx_policies import load_onnx_policy
-from pipeline.storage.params import FileDataset, OwnEnv, Params, RolloutDataset, blaming
+from pipeline.storage.params import FileDataset, OwnEnv, Params, RolloutDataset
 from pipeline.storage.parsing import parse
 
 
@@ -36,8 +36,10 @@ class Grid:
         with blaming("params.yaml"):
             for name in params.behaviors:
                 self._check_behavior(name)
-            for name in params.datasets:
-                self.check_agents(name, self.dataset_spec(name))
+            specs = {name: self.dataset_spec(name) for name in params.datasets}
+            for name, spec in specs.items():
+                self.check_agents(name, spec)
+            params.check_groups({n: s.env.id if s.env else None for n, s in specs.items() if s})
 
     def check_agents(self, dataset: str, spec: Spec | None) -> None:
         for agent in self.params.agents:
@@ -103,7 +105,7 @@ class Grid:
         entry, where = self.params.dataset(name), f"datasets.{name}"
         source, behavior = Path(entry.source), self.params.behavior_of(name)
         if isinstance(entry, FileDataset):
-            if source.parent == layout.MIXTURES and source.stem in self.params.mixtures:
+            if source in self.params.made_files():
                 return None
             _require(source, where)
             if env := entry.env_spec():

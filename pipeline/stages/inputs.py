@@ -13,11 +13,10 @@ from typing import Any
 
 from pipeline.core.errors import UserError
 from pipeline.core.files import digest, file_digest, files_under, json_bytes, write_atomically
-from pipeline.jobs.code import code_digest, versions
+from pipeline.jobs.code import NUMERICS_AND_SIMULATORS, code_digest, versions
 from pipeline.storage import layout
 from pipeline.storage.names import read_yaml
 
-_PACKAGES = ("torch", "numpy", "gymnasium", "mujoco")
 _SMALL_FILE = 1_000_000
 
 
@@ -68,7 +67,7 @@ def _look_up(tree: Any, dotted: str) -> Any:
 
 def installed(params: Any) -> dict[str, str]:
     """Versions and digests of the code that shapes results and is not among dvc.yaml's deps."""
-    found = versions(_PACKAGES)
+    found = versions(NUMERICS_AND_SIMULATORS)
     package = Path(__file__).parents[1]
     if package.parent != Path.cwd():
         found["offrl"] = digest([file_digest(f) for f in files_under(package) if f.suffix == ".py"])

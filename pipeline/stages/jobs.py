@@ -13,6 +13,7 @@ from pipeline.core.files import digest, file_digest
 from pipeline.core.plans import EvaluatePlan, EvaluateSettings, Recipe
 from pipeline.core.spaces import EnvSpec
 from pipeline.experiment.evaluating import value_rows
+from pipeline.jobs.code import NUMERICS_AND_SIMULATORS
 from pipeline.jobs.job import Input, Job
 from pipeline.stages.grid import Grid
 from pipeline.stages.inputs import algorithm_modules, assets_of, modules_of
@@ -122,7 +123,7 @@ def _code(recipe: Recipe | None, env: EnvSpec | None) -> dict[str, Any]:
     return {
         "modules": modules + modules_of(env.id),
         "assets": assets_of(env.kwargs),
-        "packages": ("torch", "numpy", "gymnasium", "mujoco"),
+        "packages": NUMERICS_AND_SIMULATORS,
     }
 
 

@@ -33,7 +33,7 @@ def run(params: Params) -> None:
             where = "on your tracking server" if server() else "open them with `offrl ui`"
             print(f"MLflow: {len(current)} runs, {sent} updated now; {where}")
     print(f"Report: {layout.REPORTS / 'index.html'}")
-    prune(layout.work() / "jobs")
+    prune(layout.jobs())
 
 
 def _send(current: list[Record], experiment: str) -> int:
@@ -48,7 +48,7 @@ def _send(current: list[Record], experiment: str) -> int:
             trackers[record.experiment] = Tracker(record.experiment)
         trackers[record.experiment].publish(record, save_model)
     for run_id, job in tracker.unfinished_here().items():
-        folder = JobFolder(layout.work() / "jobs", job)
+        folder = JobFolder(layout.jobs(), job)
         if folder.try_lock():
             folder.unlock()
             tracker.client.set_terminated(run_id, "FINISHED" if folder.is_finished() else "KILLED")

@@ -14,6 +14,7 @@ from pipeline.storage.summary import action_coverage, summarise
 
 def run(params: Params) -> None:
     study = load_study(params)
+    params.check_groups({name: facts.summary["env"] for name, facts in study.datasets.items()})
     datasets = {name: {**d.summary, "column": d.column} for name, d in study.datasets.items()}
     files = report_files(study) | {"datasets.json": results.facts_bytes({"datasets": datasets})}
     for name, data in files.items():
@@ -71,4 +72,4 @@ def _dataset(params: Params, name: str) -> DatasetFacts:
             curve = {u / max(returns): r for u, r in returns.items()}
     summary = summarise(buffer) | {"md5": file_digest(layout.buffer(name))}
     returns_logged, coverage = buffer.episode_returns(), action_coverage(buffer)
-    return DatasetFacts(summary, entry.group or name, returns_logged, coverage, level, curve)
+    return DatasetFacts(summary, params.column_of(name), returns_logged, coverage, level, curve)

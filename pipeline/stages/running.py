@@ -26,7 +26,7 @@ Listener = Callable[[Job, Report], None]
 
 
 def folder_of(job: Job) -> JobFolder:
-    return JobFolder(layout.work() / "jobs", job.fingerprint)
+    return JobFolder(layout.jobs(), job.fingerprint)
 
 
 def complete(
@@ -57,7 +57,7 @@ def complete(
     todo = list({job.fingerprint: job for job in [*own, *others]}.values())
     guard.check()  # the code that the fingerprints name is the code that was imported
     began = time.monotonic()
-    errors = run_jobs(title, todo, layout.work() / "jobs", _pool(todo, compute), listen)
+    errors = run_jobs(title, todo, layout.jobs(), _pool(todo, compute), listen)
     if failed := [
         f"{job.label}: {errors[job.fingerprint]}" for job in own if job.fingerprint in errors
     ]:

@@ -18,6 +18,10 @@ def buffer(dataset: str) -> Path:
     return BUFFERS / f"{dataset}.parquet"
 
 
+def mixture(name: str) -> Path:
+    return MIXTURES / f"{name}.parquet"
+
+
 def run(dataset: str, agent: str, seed: int) -> Path:
     return RUNS / dataset / agent / f"seed-{seed}"
 
@@ -34,3 +38,7 @@ def checkout() -> Path:
 def work() -> Path:
     """Job folders and undelivered runs, shared by all of a checkout's experiments."""
     return checkout() / ".offrl"
+
+
+def jobs() -> Path:
+    return work() / "jobs"

@@ -1,14 +1,14 @@
 """The structure of params.yaml. Algorithms' own settings need torch, and are checked by `Grid`."""
 
-import contextlib
-from collections.abc import Iterator
+from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictStr
 
-from pipeline.core.errors import UserError, suggest
+from pipeline.core.errors import UserError, blaming, suggest
 from pipeline.core.plans import EvaluateSettings, Exploration, Steps, TrainSettings
 from pipeline.core.settings import Count, Flag, Fraction, Natural, NonNegative, Real, Settings
 from pipeline.core.spaces import EnvSpec
@@ -99,6 +99,10 @@ class Mixture(ImportOptions):
     first: SourcePath
     second: SourcePath
 
+    @property
+    def sources(self) -> list[Path]:
+        return [Path(self.first), Path(self.second)]
+
 
 def _workers(value: Any) -> Any:
     if value != "auto" and not (type(value) is int and value > 0):
@@ -151,17 +155,29 @@ class Params(Settings):
         source = Path(self.dataset(dataset).source)
         return source.name if source.parent == layout.BEHAVIORS else None
 
+    def made_files(self) -> dict[Path, list[Path]]:
+        """The buffers and mixtures that the pipeline writes, each with its sources."""
+        buffers = {layout.buffer(name): [Path(self.dataset(name).source)] for name in self.datasets}
+        return buffers | {layout.mixture(name): m.sources for name, m in self.mixtures.items()}
+
+    def column_of(self, dataset: str) -> str:
+        """Where the report puts it: replicates share their group's column."""
+        return self.dataset(dataset).group or dataset
+
+    def check_groups(self, envs: Mapping[str, str | None]) -> None:
+        """`envs` has the environment's id for each dataset, as far as they are known."""
+        first_in: dict[str, str] = {}
+        for name, env in envs.items():
+            first = first_in.setdefault(column := self.column_of(name), name)
+            if env != envs[first]:
+                raise UserError(
+                    f"datasets.{name} ({env or 'no simulator'}) and datasets.{first} "
+                    f"({envs[first] or 'no simulator'}) cannot be replicates in the group "
+                    f"'{column}'; change a `group`"
+                )
+
     def cells(self) -> list[tuple[str, str]]:
         return list(product(self.datasets, self.agents))
-
-
-@contextlib.contextmanager
-def blaming(where: str, separator: str = ": ") -> Iterator[None]:
-    """Says where an error inside the block comes from."""
-    try:
-        yield
-    except UserError as error:
-        raise UserError(f"{where}{separator}{error}") from error
 
 
 def load_params(source: Path | str = layout.PARAMS) -> Params:
@@ -173,6 +189,9 @@ def load_params(source: Path | str = layout.PARAMS) -> Params:
             for name, entry in data["mixtures"].items():
                 parse(Mixture, entry, f"mixtures.{name}")
         params = parse(Params, data, "")
-        for name in params.datasets:
-            params.dataset(name)
+        try:
+            TopologicalSorter(params.made_files()).prepare()
+        except CycleError as error:
+            circle = " → ".join(path.stem for path in error.args[1])
+            raise UserError(f"sources go round in a circle: {circle}") from None
     return params

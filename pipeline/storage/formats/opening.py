@@ -13,14 +13,14 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.core.buffer import Array, Buffer, Header
-from pipeline.core.errors import UserError
+from pipeline.core.errors import UserError, blaming
 from pipeline.core.spaces import Space
 from pipeline.envs.simulator import Simulator
 from pipeline.storage.formats import arrays, tables
 from pipeline.storage.formats.episodes import find_transitions
 from pipeline.storage.formats.log import Log
 from pipeline.storage.formats.spaces import check_shapes, infer_spec
-from pipeline.storage.params import ImportOptions, blaming
+from pipeline.storage.params import ImportOptions
 
 _READERS = {
     **dict.fromkeys((".csv", ".tsv", ".txt"), tables.read_csv),
