@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -7,10 +8,13 @@ from pytest import approx
 from scipy import stats
 
 from pipeline.core.plans import POLICY_VALUE
-from pipeline.reporting import figures, tables
+from pipeline.reporting import tables
+from pipeline.reporting.aggregates import aggregates
+from pipeline.reporting.curves import paper_figure
 from pipeline.reporting.looks import looks
 from pipeline.reporting.page import report_files
 from pipeline.reporting.statistics import (
+    Estimate,
     interquartile_mean,
     mean_interval,
     probability_of_improvement,
@@ -122,12 +126,53 @@ def study_of(columns, estimates, provenance=None):
 
 
 def test_replicates_are_pooled_and_scored():
-    (row,) = tables.main_table(study_of({"a": "both", "b": "both"}, {"bcq": 100.0}))
+    [[row]] = tables.main_tables(study_of({"a": "both", "b": "both"}, {"bcq": 100.0}))
     assert (row["Dataset"], row["Return"], row["D4RL score"]) == ("both", "1,500 ± 6,353", "46.7")
 
 
+@pytest.mark.parametrize(
+    ("value", "half", "text"),
+    [(37.7, 0.002, "37.7 ± 0.0"), (-0.3, 572, "0 ± 572"), (1.234, np.nan, "1.23")],
+)
+def test_an_interval_has_its_values_decimals(value, half, text):
+    assert tables.with_interval(Estimate(value, value - half, value + half)) == text
+
+
+def test_a_diverged_run_counts_as_the_worst_across_datasets_and_not_at_all_in_its_row():
+    study = study_of({"a": "a", "b": "b"}, {"steady": 100.0, "wild": 100.0})
+    for table in (study.results, study.runs):
+        table["diverged_at"] = np.where(
+            (table["agent"] == "wild") & (table["seed"] == 0), 70, np.nan
+        )
+    study.results.loc[study.results["diverged_at"].notna(), "return"] = 9999.0
+    row = tables.main_tables(study)[0][-1]
+    assert (row["Return"], row["Best snapshot"], row["Verdict"]) == (
+        "2,000",
+        "2,000",
+        "diverged (1 of 2)",
+    )
+    # On a, all four runs tie at the worst return. On b, steady wins twice and ties twice.
+    beats = aggregates(study).beats
+    assert beats["steady", "wild"].value == 1 - beats["wild", "steady"].value == (0.5 + 0.75) / 2
+
+
+def test_a_large_grid_opens_with_a_matrix_and_data_without_a_simulator_has_its_own_table():
+    study = study_of({"a": "a", "b": "b"}, {f"agent{n}": np.nan for n in range(9)})
+    study.datasets["b"] = replace(
+        study.datasets["b"], summary=study.datasets["b"].summary | {"env": None}
+    )
+    blind = study.results["dataset"] == "b"
+    study.results.loc[blind, ["return", "true_value"]] = np.nan
+    study.results["fqe_value"] = np.where(blind, 7.0, np.nan)
+    simulated, logged = tables.main_tables(study)
+    assert "FQE value" not in simulated[0] and "Return" not in logged[0]
+    page = report_files(study)["index.html"].decode()
+    matrix = page[page.index("Return and verdict") : page.index("Cell by cell")]
+    assert matrix.count("1,000 ± 0") == matrix.count("7.00 ± 0.00") == 9
+
+
 def test_the_true_value_stays_readable_beside_an_estimate_10_000_times_too_large():
-    figure = figures.paper_figure(study_of({"a": "a"}, {"ddpg": 1e6, "bcq": 100.0}))
+    figure = paper_figure(study_of({"a": "a"}, {"ddpg": 1e6, "bcq": 100.0}))
     figure.savefig(io.BytesIO())
     axes = figure.axes[1]
     heights = (axes.transScale + axes.transLimits).transform([(0, 0), (0, 100), (0, 1e6)])[:, 1]
@@ -146,7 +191,7 @@ def test_users_text_stays_text_and_the_page_needs_no_other_file():
     assert rb"a\_b" in files["table.tex"] and rb"x\_y" in files["table.md"]
     assert "<b>\n" not in page and rb"\<b\>" in files["table.md"]
     assert all(line[:1] == b"%" for line in files["table.tex"].splitlines() if b"secret" in line)
-    for name in ("index.html", "table.md", "table.tex"):
+    for name in ("index.html", "table.md"):
         assert b"it is not an offline result" in files[name]
     assert files["figure.pdf"].startswith(b"%PDF")
 
@@ -156,6 +201,6 @@ def test_without_a_simulator_agents_are_ranked_by_fqe_but_not_outside_the_data()
     study.datasets["a"].summary["env"] = None
     study.results["fqe_value"] = study.results["value_estimate"]
     study.results["action_distance"] = np.where(study.results["agent"] == "wild", 1.5, 0.1)
-    rows = tables.main_table(study)
+    [rows] = tables.main_tables(study)
     assert [row["Agent"] for row in rows] == ["high", "low", "wild"]
     assert ["outside the data" in row["FQE value"] for row in rows] == [False, False, True]

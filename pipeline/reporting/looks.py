@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pipeline.core.files import digest
 
-# Okabe and Ito's colours, then some of Paul Tol's; both sets are safe for colour-blind readers.
+# Okabe and Ito's colours, some of Paul Tol's, and grey: all safe for colour-blind readers.
 _COLOURS = {
     "bcq": "#0072B2",
     "ddpg": "#D55E00",
@@ -16,7 +16,7 @@ _COLOURS = {
     "rebrac": "#332288",
     "vae_bc": "#999933",
     "dqn": "#882255",
-    "td3": "#44AA99",
+    "td3": "#999999",
 }
 _MARKERS = "soD^vP*<>X"
 

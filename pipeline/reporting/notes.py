@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pipeline.core.plans import POLICY_VALUE
 from pipeline.reporting.study import Study
+from pipeline.reporting.tables import Table
 from pipeline.reporting.verdicts import MEANINGS
 
 _COLUMNS = {
@@ -21,7 +22,8 @@ _COLUMNS = {
     "Action distance": "How far the policy's actions are from the logged ones, in half action "
     "ranges; for discrete actions, the share that differ.",
     "True value": "The discounted return that the policy really gets after the state-action pairs "
-    "whose value its critic estimated. Bias is the estimate less this.",
+    "whose value its critic estimated.",
+    "Bias": "The estimate less the true value.",
 }
 
 
@@ -30,11 +32,12 @@ class Note(NamedTuple):
     text: str
 
 
-def table_notes(study: Study, rows: list[dict[str, str]]) -> list[Note]:
-    verdicts = {row["Verdict"].partition(" (")[0] for row in rows}
+def table_notes(study: Study, tables: list[Table]) -> list[Note]:
+    columns = {column for table in tables for column in table[0]}
+    verdicts = {row["Verdict"].partition(" (")[0] for table in tables for row in table}
     return [
         Note("Intervals", _intervals(study)),
-        *(Note(column, text) for column, text in _COLUMNS.items() if column in rows[0]),
+        *(Note(column, text) for column, text in _COLUMNS.items() if column in columns),
         *_caveats(study),
         *(Note(word, meaning) for word, meaning in MEANINGS.items() if word in verdicts),
     ]

@@ -8,6 +8,9 @@ import jinja2
 
 from pipeline.core.files import json_bytes
 from pipeline.reporting import figures, tables, texts
+from pipeline.reporting.aggregates import aggregates
+from pipeline.reporting.curves import paper_figure
+from pipeline.reporting.drawing import render
 from pipeline.reporting.looks import looks
 from pipeline.reporting.notes import headline, table_notes
 from pipeline.reporting.study import Study
@@ -17,30 +20,29 @@ from pipeline.reporting.verdicts import MEANINGS
 def report_files(study: Study) -> dict[str, bytes]:
     """By their paths in the reports folder."""
     drawn = {
-        "figure": figures.paper_figure(study),
+        "figure": paper_figure(study),
         **{f"figures/pairs-{c}": figures.pairs_figure(study, c) for c in study.columns},
         **{f"figures/dataset-{n}": figures.dataset_figure(f) for n, f in study.datasets.items()},
     }
     files = {}
     for name, figure in drawn.items():
         if figure:
-            files[f"{name}.png"] = figures.render(figure, "png")
+            files[f"{name}.png"] = render(figure, "png")
             figure.set_layout_engine("none")  # it is laid out now, and that is most of the cost
-            files[f"{name}.pdf"] = figures.render(figure, "pdf")
-    rows = tables.main_table(study)
-    explained = rows, headline(study), table_notes(study, rows)
+            files[f"{name}.pdf"] = render(figure, "pdf")
+    main = tables.main_tables(study)
     written = {
-        "index.html": _page(study, rows, files),
+        "index.html": _page(study, main, files),
         "results.csv": study.results.to_csv(index=False, lineterminator="\n"),
-        "table.md": texts.as_markdown(*explained),
-        "table.tex": texts.as_latex(*explained),
-        "summary.txt": texts.for_terminal(rows),
+        "table.md": texts.as_markdown(study, main),
+        "table.tex": texts.as_latex(study, main),
+        "summary.txt": texts.for_terminal(main),
     }
     files["metrics.json"] = json_bytes(tables.metrics(study))
     return files | {name: text.encode() for name, text in written.items()}
 
 
-def _page(study: Study, rows: list[dict[str, str]], files: dict[str, bytes]) -> str:
+def _page(study: Study, main: list[tables.Table], files: dict[str, bytes]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -50,13 +52,14 @@ def _page(study: Study, rows: list[dict[str, str]], files: dict[str, bytes]) -> 
     environment.filters["plain"] = lambda v: v if isinstance(v, str) else json.dumps(v)
     return environment.get_template("page.html").render(
         study=study,
-        rows=rows,
-        words=texts.WORDS,
+        tables=main,
+        cells={(row["Dataset"], row["Agent"]): row for table in main for row in table},
+        words=tables.WORDS,
         looks=looks(study.agents),
         headline=headline(study),
-        notes=table_notes(study, rows),
+        notes=table_notes(study, main),
         verdicts=MEANINGS,
-        aggregates=tables.aggregates(study),
+        aggregates=aggregates(study),
         images={
             name.removesuffix(".png"): base64.b64encode(data).decode()
             for name, data in files.items()

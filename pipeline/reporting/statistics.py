@@ -4,7 +4,7 @@ Edge of the Statistical Precipice (NeurIPS 2021). Scores come as one array of ru
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -18,6 +18,11 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+
+def normalised(returns: Any, low: float, high: float) -> Any:
+    """As a score that runs from 0 at `low` to 100 at `high`."""
+    return 100 * (returns - low) / ((high - low) or 1)
 
 
 def mean_interval(values: Array) -> Estimate:

@@ -1,5 +1,6 @@
 """Everything that a report is made from."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -74,6 +75,11 @@ class Study:
     def logged_return(self, column: str) -> float | None:
         names = self.columns[column]
         return _mean([self.datasets[name].summary["episode_return"]["mean"] for name in names])
+
+
+def mean_of(table: pd.DataFrame, metric: str) -> float:
+    """NaN for a metric that nothing measured."""
+    return table[metric].mean() if metric in table else math.nan
 
 
 def _mean(values: list[Any]) -> float | None:

@@ -1,42 +1,47 @@
-"""The main table for a terminal, for Markdown and for LaTeX."""
+"""The main tables for a terminal, for Markdown and for LaTeX."""
 
 import re
 
 from tabulate import tabulate
 
-from pipeline.reporting.notes import Note
+from pipeline.reporting.notes import headline, table_notes
+from pipeline.reporting.study import Study
+from pipeline.reporting.tables import WORDS, Table
 
-Rows = list[dict[str, str]]
+# What neither a terminal nor a printed page has room for.
+_DETAILS = {"Best snapshot", "Bias", "True start value", "Extrapolation error"}
 
-WORDS = ("Dataset", "Agent", "Verdict")  # the other columns hold numbers
+
+def for_terminal(tables: list[Table]) -> str:
+    return "\n".join(_text(_brief(table, "D4RL score"), "simple") for table in tables)
 
 
-def for_terminal(rows: Rows) -> str:
-    hidden = {"D4RL score", "Best snapshot", "Bias", "True start value", "Extrapolation error"}
-    if "FQE value" not in rows[0]:
+def as_markdown(study: Study, tables: list[Table]) -> str:
+    escaped = [[{key: _plain(text) for key, text in row.items()} for row in t] for t in tables]
+    notes = (f"- **{_plain(term)}:** {_plain(text)}\n" for term, text in table_notes(study, tables))
+    return "\n".join([*(_text(t, "pipe") for t in escaped), headline(study), "", "".join(notes)])
+
+
+def as_latex(study: Study, tables: list[Table]) -> str:
+    """Bare tabulars, whose cells tabulate escapes. The notes are comments, for a caption."""
+    tables = [_brief(table) for table in tables]
+    notes = [headline(study), *(f"{term}: {text}" for term, text in table_notes(study, tables))]
+    body = "\n".join(_text(table, "latex_booktabs") for table in tables)
+    body = re.sub(r"(?<= )-(?=\d)", "$-$", body).replace("±", r"$\pm$")
+    return "".join(f"% {' '.join(note.split())}\n" for note in notes) + body
+
+
+def _brief(table: Table, *also_hidden: str) -> Table:
+    hidden = {*_DETAILS, *also_hidden}
+    if "FQE value" not in table[0]:
         hidden.add("Action distance")
-    return _table(
-        [{k: text for k, text in row.items() if k not in hidden} for row in rows], "simple"
-    )
-
-
-def as_markdown(rows: Rows, headline: str, notes: list[Note]) -> str:
-    table = _table([{key: _plain(text) for key, text in row.items()} for row in rows], "pipe")
-    listed = "".join(f"- **{_plain(term)}:** {_plain(text)}\n" for term, text in notes)
-    return f"{table}\n{headline}\n\n{listed}"
-
-
-def as_latex(rows: Rows, headline: str, notes: list[Note]) -> str:
-    """A bare tabular, whose cells tabulate escapes. The notes are comments, for its caption."""
-    comments = [headline, *(f"{term}: {text}" for term, text in notes)]
-    table = _table(rows, "latex_booktabs").replace("±", r"$\pm$")
-    return "".join(f"% {' '.join(comment.split())}\n" for comment in comments) + table
+    return [{key: text for key, text in row.items() if key not in hidden} for row in table]
 
 
 def _plain(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(text.split()))
 
 
-def _table(rows: Rows, style: str) -> str:
-    align = ["left" if key in WORDS else "right" for key in rows[0]]
-    return tabulate(rows, "keys", style, disable_numparse=True, colalign=align) + "\n"
+def _text(table: Table, style: str) -> str:
+    align = ["left" if key in WORDS else "right" for key in table[0]]
+    return tabulate(table, "keys", style, disable_numparse=True, colalign=align) + "\n"

@@ -1,6 +1,7 @@
 """Completes each MLflow run from the files. It always runs, so it imports neither torch nor pandas
 by itself, and sends only what is missing."""
 
+import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,9 +17,12 @@ from pipeline.storage.params import Params
 from pipeline.storage.records import Record
 from pipeline.storage.snapshots import snapshots_in
 
+# The page grows with the grid, so a copy in every run would grow with its square.
+_RUNS_WITH_THE_PAGE = 50
+
 
 def run(params: Params) -> None:
-    current = list(_records(params))
+    current = list(_with_report(_records(params)))
     print((layout.REPORTS / "summary.txt").read_text(encoding="utf-8"))
     with tracking_lock():
         try:
@@ -57,38 +61,41 @@ def _send(current: list[Record], experiment: str) -> int:
 
 def _records(params: Params) -> Iterator[Record]:
     datasets = results.read_facts(layout.REPORTS / "datasets.json")["datasets"]
-    report = {f"report/{name}": layout.REPORTS / name for name in ("index.html", "figure.png")}
-    shared = {
-        "experiment": params.tracking.experiment,
-        "report": digest([file_digest(path) for path in report.values()]),
-    }
+    experiment = params.tracking.experiment
     for name in params.behaviors:
         trained, evaluated = layout.BEHAVIORS / name, layout.BEHAVIOR_EVALUATIONS / name
-        yield _record(trained, evaluated, report, None, shared)
+        yield _record(experiment, trained, evaluated)
     for dataset, agent in params.cells():
-        facts = datasets[dataset]
-        figure = {"report/pairs.png": layout.REPORTS / "figures" / f"pairs-{facts['column']}.png"}
-        source = {
-            "name": dataset,
-            "digest": facts["md5"],
-            "source_type": "local",
-            "source": json.dumps({"uri": layout.buffer(dataset).as_posix()}),
-            "profile": json.dumps({"num_rows": facts["rows"], "episodes": facts["episodes"]}),
-        }
         for seed in params.seeds:
             cell = dataset, agent, seed
-            files = report | {name: path for name, path in figure.items() if path.exists()}
-            yield _record(layout.run(*cell), layout.evaluation(*cell), files, source, shared, facts)
+            record = _record(experiment, layout.run(*cell), layout.evaluation(*cell))
+            yield _with_dataset(record, dataset, datasets[dataset])
 
 
-def _record(
-    trained: Path,
-    evaluated: Path,
-    files: dict[str, Path],
-    dataset: dict[str, str] | None,
-    shared: dict[str, str],
-    dataset_facts: dict[str, Any] | None = None,
-) -> Record:
+def _with_dataset(record: Record, name: str, facts: dict[str, Any]) -> Record:
+    source = {
+        "name": name,
+        "digest": facts["md5"],
+        "source_type": "local",
+        "source": json.dumps({"uri": layout.buffer(name).as_posix()}),
+        "profile": json.dumps({"num_rows": facts["rows"], "episodes": facts["episodes"]}),
+    }
+    pairs = layout.REPORTS / "figures" / f"pairs-{facts['column']}.png"
+    files = record.files | ({"report/pairs.png": pairs} if pairs.exists() else {})
+    tags = record.tags | ({"env": facts["env"]} if facts["env"] else {})
+    return record.model_copy(update={"dataset": source, "files": files, "tags": tags})
+
+
+def _with_report(runs: Iterator[Record]) -> Iterator[Record]:
+    page = {f"report/{name}": layout.REPORTS / name for name in ("index.html", "figure.png")}
+    content = functools.cache(file_digest)
+    for number, record in enumerate(runs):
+        files = record.files | (page if number < _RUNS_WITH_THE_PAGE else {})
+        report = digest([content(files[name]) for name in files if name.startswith("report/")])
+        yield record.model_copy(update={"files": files, "report": report})
+
+
+def _record(experiment: str, trained: Path, evaluated: Path) -> Record:
     training = results.read_facts(trained / results.RUN)
     evaluation = results.read_facts(evaluated / results.EVALUATION)
     made, measured = (json.loads((path / MANIFEST).read_bytes()) for path in (trained, evaluated))
@@ -97,7 +104,6 @@ def _record(
     tags = {
         "mlflow.source.git.commit": made["commit"],
         "version": made["versions"],
-        "env": dataset_facts and dataset_facts["env"],
         "device": training["device"],
         "precision_used": training["kernel"],
         "value_estimates": training["estimates"],
@@ -113,10 +119,8 @@ def _record(
         params=info.params | records.flatten({"evaluate": evaluation["settings"]}),
         tags=info.tags | records.flatten({k: v for k, v in tags.items() if v is not None}),
         evaluation=measured["fingerprint"],
-        dataset=dataset,
-        files=files
-        | {results.LOSSES: trained / results.LOSSES}
+        files={results.LOSSES: trained / results.LOSSES}
         | {name: evaluated / name for name in (results.CURVE, results.PAIRS)},
         snapshot=snapshots[max(snapshots)] if snapshots else None,
-        **shared,
+        experiment=experiment,
     )

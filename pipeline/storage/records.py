@@ -29,8 +29,8 @@ class Record(RunInfo):
 
     experiment: str
     evaluation: str
-    report: str  # the digest of the report's files, which change with the other runs
-    dataset: dict[str, str] | None
+    report: str = ""  # the digest of the report's files, which change with the other runs
+    dataset: dict[str, str] | None = None
     files: dict[str, Path]  # by their path among the run's artifacts
     snapshot: Path | None
 
