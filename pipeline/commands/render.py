@@ -33,8 +33,12 @@ def record_episode(source: Path, out: Path, seed: int) -> None:
         os.environ.setdefault("MUJOCO_GL", "osmesa")
     try:
         simulator = Simulator(policy.spec.env, render_mode="rgb_array")
+        if not any("camera" in key for key in policy.spec.env.kwargs):
+            _follow_the_robot(simulator)
         observation, first = simulator.reset(seed), _frame(simulator)
     except Exception as error:  # each graphics library fails in a way of its own
+        # A half-built renderer fails again when it is freed, which would bury the message.
+        sys.unraisablehook = lambda _: None
         raise UserError(
             f"cannot render here ({error.__cause__ or error}). {_HOW_TO_RENDER}"
         ) from error
@@ -53,6 +57,14 @@ def record_episode(source: Path, out: Path, seed: int) -> None:
     with simulator.env, atomic(out) as temporary:
         _WRITERS[out.suffix.lower()](temporary, first, later_frames(observation), rate / skip)
     print(f"{out}: {len(rewards)} steps, return {sum(rewards):.1f}")
+
+
+def _follow_the_robot(simulator: Simulator) -> None:
+    """Gymnasium's default MuJoCo camera stands still, so a robot that runs leaves the picture."""
+    if renderer := getattr(simulator.env.unwrapped, "mujoco_renderer", None):
+        names = [renderer.model.camera(index).name for index in range(renderer.model.ncam)]
+        if "track" in names:
+            renderer.camera_id = names.index("track")
 
 
 def _frame(simulator: Simulator) -> Image.Image:
