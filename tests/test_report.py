@@ -125,6 +125,12 @@ def study_of(columns, estimates, provenance=None):
     )
 
 
+def test_a_verdict_on_one_snapshot_says_what_it_cannot_see():
+    study = study_of({"d": "d"}, {"bcq": 100.0})
+    assert b"One snapshot" not in report_files(study)["table.md"]
+    assert b"One snapshot" in report_files(replace(study, results=study.last))["table.md"]
+
+
 def test_replicates_are_pooled_and_scored():
     [[row]] = tables.main_tables(study_of({"a": "both", "b": "both"}, {"bcq": 100.0}))
     assert (row["Dataset"], row["Return"], row["D4RL score"]) == ("both", "1,500 ± 6,353", "46.7")

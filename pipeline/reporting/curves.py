@@ -7,10 +7,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import (
-    EngFormatter,
-    MaxNLocator,
-)
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from pipeline.reporting.drawing import GREY, STYLE, fit_values, panels_for, wrapped
 from pipeline.reporting.looks import looks

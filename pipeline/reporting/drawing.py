@@ -10,11 +10,7 @@ import pandas as pd
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import (
-    FixedLocator,
-    FuncFormatter,
-    SymmetricalLogLocator,
-)
+from matplotlib.ticker import FixedLocator, FuncFormatter, SymmetricalLogLocator
 
 GREY = "#555555"
 STYLE: Any = {

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from matplotlib.ticker import (
-    MaxNLocator,
-)
+from matplotlib.ticker import MaxNLocator
 
 from pipeline.reporting.drawing import GREY, STYLE, fit_values, panels_for, wrapped
 from pipeline.reporting.looks import looks

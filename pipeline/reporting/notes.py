@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pipeline.core.plans import POLICY_VALUE
-from pipeline.reporting.study import Study
+from pipeline.reporting.study import RUN, Study
 from pipeline.reporting.tables import Table
 from pipeline.reporting.verdicts import MEANINGS
 
@@ -64,6 +64,9 @@ def _intervals(study: Study) -> str:
 
 
 def _caveats(study: Study) -> Iterator[Note]:
+    checked = study.results[study.results["diverged_at"].isna()].dropna(subset="value_bias")
+    if (checked.groupby(RUN).size() == 1).any():
+        yield Note("One snapshot", "It cannot show whether an estimate is still moving.")
     from_starts = study.runs.loc[study.runs["true_value_from"] == "start states", "dataset"]
     if len(from_starts):
         yield Note(
