@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
+from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -65,7 +66,10 @@ def dataset_figure(facts: DatasetFacts) -> Figure:
         actions.xaxis.set_major_locator(MaxNLocator(integer=True))
     else:
         extent = (-1, 1, dimensions - 0.5, -0.5)
-        image = actions.imshow(facts.coverage, "cividis", aspect="auto", extent=extent, vmin=0)
+        scale = LogNorm(1e-4, 1)  # it tells a rare action from one never taken, which stays blank
+        image = actions.imshow(
+            facts.coverage, "YlGnBu", scale, aspect="auto", extent=extent, interpolation="nearest"
+        )
         actions.set(xlabel="action, from lower to upper bound", ylabel="dimension")
         actions.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         figure.colorbar(image, label="share of rows")
