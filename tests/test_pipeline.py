@@ -12,6 +12,8 @@ import pandas as pd
 import pytest
 
 from pipeline.api import load_policy
+from pipeline.stages import publish
+from pipeline.storage.params import load_params
 from tests.project import Project, free_port, jobs_run, stages_run, wait_until
 
 pytestmark = pytest.mark.xdist_group("pipeline")
@@ -66,6 +68,17 @@ def test_mlflow_holds_each_run_once(finished):
             200,
         ]
     assert "true_value" in runs["behavior/expert"].data.metrics
+
+
+def test_the_page_is_an_artifact_of_a_bounded_number_of_runs(finished, monkeypatch):
+    run_id = finished.runs()[0].info.run_id
+    listed = {file.path for file in finished.client().list_artifacts(run_id, "report")}
+    assert listed == {"report/index.html", "report/figure.png", "report/pairs.png"}
+    monkeypatch.chdir(finished.path)
+    monkeypatch.setattr(publish, "_RUNS_WITH_THE_PAGE", 3)
+    records = list(publish._with_report(publish._records(load_params())))
+    assert ["report/index.html" in r.files for r in records] == [True] * 3 + [False] * (RUNS - 3)
+    assert "report/pairs.png" in records[-1].files
 
 
 def test_the_model_acts_the_same_in_a_new_process(finished, tmp_path):
