@@ -6,7 +6,6 @@ RUN := PATH="$(CURDIR)/$(VENV)/bin:$$PATH"
 .PHONY: repro test setup ui bench
 
 repro: setup
-	$(RUN) offrl versions
 	@# A ZIP download has no git repository, which DVC needs to be told.
 	@git rev-parse --git-dir >/dev/null 2>&1 || $(RUN) dvc config --local core.no_scm true
 	$(RUN) dvc repro

@@ -5,14 +5,14 @@ import torch
 
 from benchmarks import evaluation, scaling, updates
 from benchmarks.timing import Peer
-from pipeline.blocks.kernels import choose_kernel, use_one_thread
+from offrl.engine.kernels import choose_kernel
 
 parser = argparse.ArgumentParser(description="Times offrl and d3rlpy in turn, on one core.")
 parser.add_argument("--peer", required=True, help="the python of a venv with d3rlpy")
 parser.add_argument("cases", nargs="*", help="all of them by default")
 arguments = parser.parse_args()
 
-use_one_thread()
+torch.set_num_threads(1)
 peer = Peer(arguments.peer)
 cases = {
     **{name: partial(updates.compare, name, peer) for name in updates.CASES},

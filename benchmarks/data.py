@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
-from pipeline.core.buffer import Buffer, Header
-from pipeline.core.plans import RolloutPlan
-from pipeline.core.spaces import EnvSpec, Space, Spec
-from pipeline.experiment.collecting import Collecting
+from offrl.core.buffer import Buffer, Header
+from offrl.core.spaces import EnvSpec, Space, Spec
+from offrl.training.collecting import Collector
+from offrl.training.settings import RolloutPlan
 
 HOPPER = EnvSpec(id="Hopper-v5")
 
@@ -37,7 +37,7 @@ def synthetic(
 def hopper() -> Buffer:
     """Real rows with simulator states, from a Hopper that does nothing until it falls."""
     plan = RolloutPlan(steps=5000, seed=0, env=HOPPER, noise=0.01)
-    run = Collecting(plan, lambda seed: lambda seen: np.zeros((len(seen), 3), np.float32))
+    run = Collector(plan, lambda spec, seed: lambda seen: np.zeros((len(seen), 3), np.float32))
     while not run.finished:
         run.advance()
     return run.buffer()

@@ -8,12 +8,13 @@ import gymnasium
 
 from benchmarks.data import HOPPER, hopper
 from benchmarks.timing import Peer, Rates, in_turn, on_one_core, show
-from benchmarks.updates import resolved
-from pipeline.core.buffer import Array
-from pipeline.core.plans import EvaluateSettings, Recipe
-from pipeline.envs.simulator import Simulator
-from pipeline.experiment.evaluating import Evaluator, value_rows
-from pipeline.experiment.policy import Policy
+from offrl.algorithms.registry import resolve
+from offrl.core.buffer import Array
+from offrl.core.settings import Recipe
+from offrl.evaluation.evaluator import Evaluator, value_rows
+from offrl.evaluation.settings import EvaluateSettings
+from offrl.policies.policy import Policy
+from offrl.simulators.simulator import Simulator
 
 
 def _evaluating(
@@ -22,11 +23,12 @@ def _evaluating(
     """The rates, and one evaluation's actions. An untrained policy falls within
     about ten steps, so restoring states weighs heavily; a `still` one lasts about 130."""
     buffer = hopper()
-    policy, evaluator = Policy(recipe, buffer.header.spec), Evaluator(settings, buffer, True)
+    states = {len(buffer): buffer.sim_state[value_rows(len(buffer), settings)]}
+    policy, evaluator = Policy(recipe, buffer.header.spec), Evaluator(settings, buffer, states)
     if still:
         for weight in policy.agent.actor.layers[-1].parameters():
             weight.data.zero_()
-    arguments = policy, len(buffer), buffer.sim_state[value_rows(len(buffer), settings)], False
+    arguments = policy, len(buffer), False
     with mock.patch.object(Simulator, "step", autospec=True, side_effect=Simulator.step) as step:
         evaluator.evaluate(*arguments)
     by_simulator = sorted(step.call_args_list, key=lambda call: id(call.args[0]))
@@ -55,7 +57,7 @@ def _bare(actions: list[Array]) -> Rates:
 @on_one_core()
 def compare_evaluation(peer: Peer) -> None:
     for label, still in (("that lasts", True), ("that falls at once", False)):
-        ours, actions = _evaluating(resolved("ddpg", {}), EvaluateSettings(), still)
+        ours, actions = _evaluating(resolve("ddpg", {}), EvaluateSettings(), still)
         show(
             f"evaluate DDPG {label}, against bare stepping", *in_turn(ours, _bare(actions)), "0.8×"
         )
@@ -65,7 +67,7 @@ def compare_evaluation(peer: Peer) -> None:
         ("paper sizes, 100 candidates", {"acting_candidates": 100}, 10),
         ("64-64, 10 candidates", small, 100),
     ):
-        recipe = resolved("bcq", settings)
+        recipe = resolve("bcq", settings)
         ours, _ = _evaluating(recipe, EvaluateSettings(value_pairs=pairs, episodes=pairs // 10))
         theirs = peer.rates(hopper(), **recipe.model_dump(), count=300, acting=True)
         next(theirs)

@@ -12,20 +12,22 @@ import pyarrow.parquet as pq
 
 from benchmarks.data import synthetic
 from benchmarks.timing import Rates, in_turn, show
-from benchmarks.updates import SMALL, resolved
-from pipeline.core.plans import TrainPlan
-from pipeline.jobs.job import Input, Job
-from pipeline.jobs.local import PROCESSES, LocalPool
-from pipeline.jobs.runner import run_jobs
-from pipeline.storage.buffers import in_parts, read_buffer, write_buffer
-from pipeline.work.train import train
+from benchmarks.updates import SMALL
+from offrl.algorithms.registry import resolve
+from offrl.datasets.parquet import in_parts, read_buffer, write_buffer
+from offrl.pipeline.jobs.job import Input, Job
+from offrl.pipeline.jobs.local import LocalPool
+from offrl.pipeline.jobs.processes import PROCESSES
+from offrl.pipeline.jobs.runner import run_jobs
+from offrl.pipeline.stages.train import work
+from offrl.training.settings import TrainPlan
 
 
 def _train(load: Callable[[], Any], workers: int, seeds: int, updates: int, listen: Any) -> None:
     plans = [
-        TrainPlan(recipe=resolved("ddpg", SMALL), seed=s, updates=updates) for s in range(seeds)
+        TrainPlan(recipe=resolve("ddpg", SMALL), seed=s, updates=updates) for s in range(seeds)
     ]
-    jobs = [Job("", Path(), train, plan, {"buffer": Input("", load)}) for plan in plans]
+    jobs = [Job("", Path(), work, plan, {"buffer": Input("", load)}) for plan in plans]
     with tempfile.TemporaryDirectory() as root:
         if errors := run_jobs("", jobs, Path(root), LocalPool(workers, ["cpu"], 30), listen):
             raise RuntimeError(errors)

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.core.buffer import Buffer
+from offrl.core.buffer import Buffer
 
 ROUNDS = 5
 Rates = Iterator[float]

@@ -1,4 +1,4 @@
-"""Updates a second, in a training job's own loop: sampling, losses, reports and checkpoints."""
+"""Updates a second, in a training job's own loop: sampling, losses, messages and checkpoints."""
 
 import tempfile
 import time
@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from benchmarks.data import synthetic
 from benchmarks.timing import Peer, Rates, in_turn, on_one_core, show
-from pipeline.algorithms.registry import find_algorithm
-from pipeline.core.buffer import Buffer
-from pipeline.core.plans import Recipe, TrainPlan
-from pipeline.jobs.folder import JobFolder
-from pipeline.jobs.job import Context, execute
-from pipeline.storage.params import Compute
-from pipeline.work.train import train
+from offrl.algorithms.registry import resolve
+from offrl.core.buffer import Buffer
+from offrl.core.settings import Recipe
+from offrl.pipeline.config.params import Compute
+from offrl.pipeline.jobs.folder import JobFolder
+from offrl.pipeline.jobs.job import Context, execute
+from offrl.pipeline.stages.train import work
+from offrl.training.settings import TrainPlan
 
 SMALL = {"hidden": [64, 64]}
 SMALL_BCQ = {**SMALL, "vae_hidden": [64, 64]}
@@ -60,11 +61,6 @@ CASES = {
 }
 
 
-def resolved(algorithm: str, settings: dict[str, Any]) -> Recipe:
-    config = find_algorithm(algorithm).Config(**settings)
-    return Recipe(algorithm=algorithm, config=config.model_dump(mode="json"))
-
-
 def our_rates(
     recipe: Recipe, buffer: Buffer, precision: str = "auto", device: str = "cpu"
 ) -> Rates:
@@ -73,15 +69,15 @@ def our_rates(
         folder, done = JobFolder(Path(root), "benchmark"), 0
         folder.resume()
         began = time.perf_counter()
-        for report in execute(
-            train, plan, {"buffer": buffer}, Context(device), Compute().checkpoint_seconds
+        for message in execute(
+            work, plan, {"buffer": buffer}, Context(device), Compute().checkpoint_seconds
         ):
-            if report.error:
-                raise RuntimeError(report.error)
-            folder.record(report)
-            if report.done > done:
-                yield (report.done - done) / (time.perf_counter() - began)
-            done, began = report.done, time.perf_counter()
+            if message.error:
+                raise RuntimeError(message.error)
+            folder.record(message)
+            if message.done > done:
+                yield (message.done - done) / (time.perf_counter() - began)
+            done, began = message.done, time.perf_counter()
 
 
 def _peer_rates(peer: Peer, recipe: Recipe, buffer: Buffer, our_rate: float) -> Rates:
@@ -94,7 +90,7 @@ def _peer_rates(peer: Peer, recipe: Recipe, buffer: Buffer, our_rate: float) -> 
 @on_one_core()
 def compare(name: str, peer: Peer) -> None:
     case = CASES[name]
-    recipe, buffer = resolved(case.algorithm, case.settings), synthetic(100_000, **case.shape)
+    recipe, buffer = resolve(case.algorithm, case.settings), synthetic(100_000, **case.shape)
     ours = our_rates(recipe, buffer, case.precision)
     first = next(ours)
     rate, theirs, ratios = in_turn(ours, _peer_rates(peer, recipe, buffer, first), case.rounds)
@@ -107,11 +103,11 @@ def compare(name: str, peer: Peer) -> None:
 def compare_reused(peer: Peer) -> None:
     """The VAE's fit is timed on its first 300 updates; decoding all rows' candidates, in full."""
     buffer = synthetic(100_000)
-    recipe = resolved("bcq", {"reuse_generative_model": True, "vae_updates": 300})
+    recipe = resolve("bcq", {"reuse_generative_model": True, "vae_updates": 300})
     ours = our_rates(recipe, buffer)
     fitting = [next(ours) for _ in range(3)][-1]
     with_decoding = 100 / next(ours)
-    theirs = _peer_rates(peer, resolved("bcq", {}), buffer, 0)
+    theirs = _peer_rates(peer, resolve("bcq", {}), buffer, 0)
     rate = next(ours)
     preparing = VAE_FIT / fitting + with_decoding - 100 / rate
     spread = (REUSED_RUN / (REUSED_RUN / later + preparing) for later in ours)
@@ -128,7 +124,7 @@ def compare_prioritized() -> None:
     for algorithm, shape in (("td3_bc", {}), ("ddpg", {}), ("dqn", {"discrete": True})):
         buffer, settings = synthetic(1_000_000, **shape), {"hidden": [256, 256]}
         on, off = (
-            our_rates(resolved(algorithm, settings | {"prioritized": p}), buffer)
+            our_rates(resolve(algorithm, settings | {"prioritized": p}), buffer)
             for p in (True, False)
         )
         next(on), next(off)
@@ -144,9 +140,9 @@ def compare_cuda() -> None:
     from unittest import mock
 
     for name in ("bcq", "ddpg", "ddpg-64", "td3_bc"):
-        recipe, buffer = resolved(CASES[name].algorithm, CASES[name].settings), synthetic(100_000)
+        recipe, buffer = resolve(CASES[name].algorithm, CASES[name].settings), synthetic(100_000)
         graphed, eager = (our_rates(recipe, buffer, device="cuda") for _ in range(2))
         next(graphed)
-        with mock.patch("pipeline.experiment.learner.capture", lambda step, generator: step):
+        with mock.patch("offrl.training.learner.replayed", lambda step, *_: step):
             next(eager)
         show(f"{name}, CUDA graph against eager", *in_turn(graphed, eager), "4×")

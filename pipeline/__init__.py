@@ -1,8 +1,6 @@
-"""offrl: offline reinforcement learning, with critics checked against true values."""
+"""Folders and modules from offrl 0.1 look for this package. It tells their users what to do."""
 
-import os
+import sys
 
-# Set before any of these libraries is imported.
-os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-os.environ.setdefault("DVC_NO_ANALYTICS", "1")
+_ADVICE = "offrl's `pipeline` package is now `offrl`; run `offrl upgrade` in this folder"
+raise SystemExit(f"error: {_ADVICE}") if sys.argv[0] == "-m" else ImportError(_ADVICE)

@@ -75,3 +75,7 @@ class Drawn(Forever):
 
 for name in ("Forever", "Restorable", "WithDict", "Drawn"):
     gym.register(f"{name}-v0", f"{__name__}:{name}", max_episode_steps=5)
+gym.register(
+    "DoubledCliff-v0",
+    lambda: gym.wrappers.TransformReward(gym.make("CliffWalking-v1"), lambda reward: 2 * reward),
+)

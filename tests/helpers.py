@@ -1,15 +1,20 @@
 import numpy as np
 import torch
 
-from pipeline.algorithms.registry import find_algorithm
-from pipeline.core.agent import Batch, Noise
-from pipeline.core.buffer import Buffer, Header
-from pipeline.core.plans import EvaluateSettings, Recipe, RolloutPlan, TrainPlan
-from pipeline.core.spaces import EnvSpec, Space, Spec
-from pipeline.envs.simulator import Simulator
-from pipeline.experiment.collecting import Collecting
-from pipeline.experiment.evaluating import Evaluator, value_rows
-from pipeline.experiment.training import Training
+import tests.envs  # noqa: F401 (a module is never imported by its name in an id)
+from offrl.algorithms.registry import find_algorithm
+from offrl.core.agent import Batch, Noise
+from offrl.core.buffer import Buffer, Header
+from offrl.core.settings import Recipe
+from offrl.core.spaces import EnvSpec, Space, Spec
+from offrl.engine.replay import replayed
+from offrl.engine.step_state import StepState
+from offrl.evaluation.evaluator import Evaluator, value_rows
+from offrl.evaluation.settings import EvaluateSettings
+from offrl.simulators.simulator import Simulator
+from offrl.training.collecting import Collector
+from offrl.training.offline import Training
+from offrl.training.settings import RolloutPlan, TrainPlan
 
 CONTINUOUS = Spec(observation=Space(size=5), action=Space(size=2, low=(-1, -1), high=(1, 1)))
 UNEVEN = Spec(observation=Space(size=5), action=Space(size=2, low=(0, -5), high=(100, 1)))
@@ -66,10 +71,14 @@ def trained(name, buffer, updates, **settings):
 
 def same_state(first, second):
     return (
-        first.facts == second.facts
+        first.metadata == second.metadata
         and first.arrays.keys() == second.arrays.keys()
         and all(np.array_equal(array, second.arrays[name]) for name, array in first.arrays.items())
     )
+
+
+def replaying(step, module, device="cpu"):
+    return replayed(step, StepState(module, module, [torch.Generator(device)]), "step")
 
 
 class ScriptedNoise(Noise):
@@ -100,11 +109,11 @@ def rollout(env, steps, act=None, seed=0, **exploration):
         blank = Buffer.allocate(Header(spec=Simulator(env).spec), 100).action
         act, exploration = (lambda seen: blank[: len(seen)].copy()), {"random_action_prob": 1.0}
     plan = RolloutPlan(env=env, steps=steps, seed=seed, **exploration)
-    return finish(Collecting(plan, lambda seed: act)).buffer()
+    return finish(Collector(plan, lambda spec, seed: act)).buffer()
 
 
 def evaluated(policy, buffer, **settings):
     settings = EvaluateSettings(**{"episodes": 3, "value_pairs": 30, **settings})
-    rows, restorable = value_rows(len(buffer), settings), buffer.sim_state is not None
-    states = buffer.sim_state[rows] if restorable else None
-    return Evaluator(settings, buffer, restorable).evaluate(policy, len(buffer), states, True)
+    rows = value_rows(len(buffer), settings)
+    states = None if buffer.sim_state is None else {len(buffer): buffer.sim_state[rows]}
+    return Evaluator(settings, buffer, states).evaluate(policy, len(buffer), True)

@@ -9,10 +9,11 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from urllib.parse import quote
 
 from ruamel.yaml import YAML
 
-from pipeline.core.files import file_digest, files_under
+from offrl.core.files import file_digest, files_under
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -82,7 +83,7 @@ class Project:
     @classmethod
     def create(cls, path, params=TINY):
         project = cls(path)
-        shutil.copytree(ROOT / "pipeline", project.path / "pipeline")
+        shutil.copytree(ROOT / "offrl", project.path / "offrl")
         for name in (
             "dvc.yaml",
             ".dvcignore",
@@ -95,7 +96,6 @@ class Project:
             shutil.copy(ROOT / name, project.path / name)
         project.write_params(params)
         project.run("git init -q")
-        project.run("python -m pipeline versions")
         return project
 
     def copy(self, path):
@@ -139,10 +139,14 @@ class Project:
             str(f.relative_to(self.path)): file_digest(f) for f in files if f.name != "job.json"
         }
 
+    @property
+    def database(self):
+        return f"sqlite:///{quote(str(self.path))}/mlflow.db"
+
     def client(self, uri=None):
         from mlflow import MlflowClient
 
-        return MlflowClient(uri or f"sqlite:///{self.path}/mlflow.db")
+        return MlflowClient(uri or self.database)
 
     def runs(self, uri=None):
         client = self.client(uri)
@@ -150,7 +154,8 @@ class Project:
 
 
 def stages_run(output):
-    return re.findall(r"Running stage '(.+)'", output)
+    """Beside `versions`, which always does."""
+    return re.findall(r"Running stage '(?!versions')(.+)'", output)
 
 
 def jobs_run(output):

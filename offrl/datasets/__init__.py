@@ -1,0 +1,1 @@
+"""The buffer format, and logs read into it."""

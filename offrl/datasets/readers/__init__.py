@@ -1,0 +1,1 @@
+"""A reader for each format that other projects and people write."""

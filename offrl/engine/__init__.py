@@ -1,0 +1,1 @@
+"""Replay, kernels, precision and devices: the only user of torch's private parts."""

@@ -1,0 +1,1 @@
+"""Returns, true values and estimates from logs."""

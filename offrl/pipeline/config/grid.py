@@ -1,0 +1,165 @@
+"""Resolves params.yaml into each job's plan, and checks all of it before any work starts."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from offrl.algorithms.registry import built_in_names, check_recipe, find_algorithm, resolve
+from offrl.core.errors import UserError, error_context, suggest
+from offrl.core.modules import import_named
+from offrl.core.parsing import parse
+from offrl.core.settings import Recipe
+from offrl.core.spaces import EnvSpec, Spec
+from offrl.datasets.parquet import is_buffer, read_header
+from offrl.pipeline.config import layout
+from offrl.pipeline.config.digests import Digests
+from offrl.pipeline.config.params import EnvEntry, FileDataset, Params, RolloutDataset
+from offrl.policies.onnx_format import OnnxPolicy
+from offrl.simulators.simulator import Simulator
+from offrl.training.online import check_behavior
+from offrl.training.settings import (
+    BehaviorPlan,
+    BehaviorSettings,
+    RolloutPlan,
+    TrainPlan,
+    TrainSettings,
+    check_collection,
+)
+
+
+class Grid:
+    def __init__(self, params: Params, digests: Digests | None = None) -> None:
+        self.params, self.digests = params, digests or Digests(params)
+        for name, where in params.own_code().items():
+            with error_context(f"params.yaml: {where}"):
+                import_named(name)
+        self._spec_of_env = functools.cache(
+            lambda env: Simulator(EnvSpec.model_validate_json(env)).spec
+        )
+
+    def check(self) -> None:
+        params = self.params
+        with error_context("params.yaml"):
+            for name in params.behaviors:
+                self._check_behavior(name)
+            specs = {name: self.dataset_spec(name) for name in params.datasets}
+            for name, spec in specs.items():
+                self.check_agents(name, spec)
+            params.check_groups({n: s.env.id if s.env else None for n, s in specs.items() if s})
+
+    def check_agents(self, dataset: str, spec: Spec | None) -> None:
+        for agent in self.params.agents:
+            recipe = self.train_plan(dataset, agent, seed=0).recipe
+            with error_context(f"agents.{agent} on datasets.{dataset}"):
+                check_recipe(recipe, spec, self.params.dataset(dataset).growing)
+
+    def behavior_plan(self, name: str) -> BehaviorPlan:
+        entry, where = dict(self.params.behaviors[name]), f"behaviors.{name}"
+        _take(entry, EnvEntry)
+        own = _take(entry, BehaviorSettings)
+        recipe = _recipe(entry, where, [*BehaviorSettings.model_fields, *EnvEntry.model_fields])
+        settings = parse(BehaviorSettings, own, where)
+        if not (env := self.params.behavior_env(name).env_spec(self.params.env)):
+            raise UserError(f"{where}.env: a behavior needs a simulator; name one, or remove it")
+        return BehaviorPlan(recipe=recipe, env=env, **dict(settings))
+
+    def rollout_plan(self, name: str, entry: RolloutDataset) -> RolloutPlan:
+        behavior = self.params.behavior_of(name)
+        env = self.behavior_plan(behavior).env if behavior else entry.env_spec(self.params.env)
+        if not env:
+            raise UserError(f"datasets.{name}.env: a rollout needs a simulator; name one")
+        return RolloutPlan(
+            env=env, **entry.model_dump(include=set(RolloutPlan.model_fields) - {"env"})
+        )
+
+    def train_plan(self, dataset: str, agent: str, seed: int) -> TrainPlan:
+        entry, where = dict(self.params.agents[agent]), f"agents.{agent}"
+        overrides = _mapping(entry.pop("per_dataset", {}), f"{where}.per_dataset")
+        for name in overrides.keys() - self.params.datasets.keys():
+            fix = suggest(str(name), self.params.datasets)
+            raise UserError(f"{where}.per_dataset.{name}: no such dataset; {fix}")
+        plan = self._train_plan(entry, where, seed)
+        if dataset in overrides:
+            where = f"{where}.per_dataset.{dataset}"
+            plan = self._train_plan(entry | _mapping(overrides[dataset], where), where, seed)
+        return plan
+
+    def _train_plan(self, entry: dict[str, Any], where: str, seed: int) -> TrainPlan:
+        entry = dict(entry)
+        own = _mapping(entry.pop("train", {}), f"{where}.train") | _take(entry, TrainSettings)
+        recipe = _recipe(entry, where, [*TrainSettings.model_fields, "per_dataset"])
+        settings = parse(TrainSettings, dict(self.params.train) | own, where)
+        return TrainPlan(recipe=recipe, seed=seed, **dict(settings))
+
+    def spec(self, env: EnvSpec, where: str) -> Spec:
+        with error_context(where):
+            return self._spec_of_env(env.model_dump_json())
+
+    def collecting_memory(self, plan: BehaviorPlan | RolloutPlan) -> int:
+        """Its rows are held as arrays, as a checkpoint and as Parquet, with simulator states."""
+        return 24 * plan.steps * self.spec(plan.env, "env").row_bytes
+
+    def _check_behavior(self, name: str) -> None:
+        plan, where = self.behavior_plan(name), f"behaviors.{name}"
+        spec = self.spec(
+            plan.env, f"{where}.env" if "env" in self.params.behaviors[name] else "env"
+        )
+        with error_context(where):
+            check_behavior(plan, spec)
+
+    def dataset_spec(self, name: str) -> Spec | None:
+        """None for a file whose spaces show only once it is read; `collect` checks those."""
+        entry, where = self.params.dataset(name), f"datasets.{name}"
+        source, behavior = Path(entry.source), self.params.behavior_of(name)
+        if isinstance(entry, FileDataset):
+            if source in self.params.made_files():
+                return None
+            _require(source, where)
+            if env := entry.env_spec():
+                return self.spec(env, f"{where}.env")
+            return read_header(source)[0].spec if is_buffer(source) else None
+        from_onnx = isinstance(entry, RolloutDataset) and entry.from_onnx
+        if not from_onnx and behavior not in self.params.behaviors:
+            choices = [f"{layout.BEHAVIORS}/{other}" for other in self.params.behaviors]
+            fix = suggest(entry.source, choices)
+            raise UserError(f"{where}.source: '{source}' is not a behavior's folder; {fix}")
+        if not isinstance(entry, RolloutDataset):
+            return self.spec(self.behavior_plan(str(behavior)).env, where)
+        if not from_onnx and (entry.names_env or entry.env_kwargs):
+            raise UserError(f"{where}.env: a rollout has its behavior's environment; remove this")
+        plan = self.rollout_plan(name, entry)
+        spec = self.spec(plan.env, f"{where}.env")
+        if from_onnx:
+            _require(source, where)
+        with error_context(where):
+            check_collection(plan, spec)
+            if from_onnx:
+                OnnxPolicy(source.read_bytes()).acting_in(spec)
+        return spec
+
+
+def _require(source: Path, where: str) -> None:
+    if not source.exists():
+        raise UserError(
+            f"{where}.source: '{source}' does not exist; correct the path or run `dvc pull` "
+            "(a queued experiment sees only what git or DVC tracks, and absolute paths)"
+        )
+
+
+def _recipe(entry: dict[str, Any], where: str, other_keys: list[str]) -> Recipe:
+    name = entry.pop("algorithm", None)
+    if not isinstance(name, str):
+        raise UserError(f"{where}.algorithm: name one of {', '.join(built_in_names())}")
+    with error_context(f"{where}.algorithm"):
+        find_algorithm(name)
+    return resolve(name, entry, where, other_keys)
+
+
+def _take(entry: dict[str, Any], model: Any) -> dict[str, Any]:
+    return {key: entry.pop(key) for key in model.model_fields if key in entry}
+
+
+def _mapping(value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise UserError(f"{where}: should be a mapping, not {value!r}")
+    return value

@@ -1,0 +1,231 @@
+"""The structure of params.yaml. Algorithms' own settings need torch, and are checked by `Grid`."""
+
+import os
+from collections.abc import Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, StrictStr
+
+from offrl.core.errors import UserError, error_context, suggest
+from offrl.core.files import local_path
+from offrl.core.modules import module_of
+from offrl.core.parsing import parse
+from offrl.core.settings import (
+    Device,
+    Natural,
+    NonNegative,
+    Settings,
+    Steps,
+)
+from offrl.core.spaces import EnvSpec
+from offrl.datasets.options import ImportOptions, OwnEnv, Selection
+from offrl.evaluation.settings import EvaluateSettings
+from offrl.pipeline.config import layout
+from offrl.pipeline.config.names import NAME, check_names, read_yaml
+from offrl.simulators.exploration import Exploration
+from offrl.training.settings import TrainSettings
+
+
+def _plain_path(path: str) -> str:
+    local_path(path)
+    if path.startswith("~") or not path:
+        raise ValueError("should be a relative or absolute path; DVC does not expand '~'")
+    return path
+
+
+SourcePath = Annotated[StrictStr, AfterValidator(_plain_path)]
+
+
+class _Dataset(Selection):
+    source: SourcePath
+    group: Annotated[StrictStr, Field(pattern=f"^{NAME.pattern}$")] | None = None
+
+
+class EnvEntry(OwnEnv):
+    # Files and folders that the environment reads, beyond those that a trial run of it opens.
+    env_files: list[SourcePath] = []
+
+
+class ReplayDataset(_Dataset):
+    kind: Literal["replay"]
+
+
+class RolloutDataset(_Dataset, Exploration, EnvEntry):
+    kind: Literal["rollout"]
+    steps: Steps
+
+    @property
+    def from_onnx(self) -> bool:
+        return self.source.lower().endswith(".onnx")
+
+
+class FileDataset(_Dataset, ImportOptions, EnvEntry):
+    kind: Literal["file"]
+
+
+Dataset = ReplayDataset | RolloutDataset | FileDataset
+_KINDS: dict[str, type[Dataset]] = {
+    "replay": ReplayDataset,
+    "rollout": RolloutDataset,
+    "file": FileDataset,
+}
+
+
+class Mixture(ImportOptions, EnvEntry):
+    first: SourcePath
+    second: SourcePath
+
+    @property
+    def sources(self) -> list[Path]:
+        return [Path(self.first), Path(self.second)]
+
+
+def _workers(value: Any) -> Any:
+    if value != "auto" and not (type(value) is int and value > 0):
+        raise ValueError("should be auto or a whole number above 0")
+    return value
+
+
+class Compute(Settings):
+    workers: Annotated[int | Literal["auto"], BeforeValidator(_workers)] = "auto"
+    device: Device = "auto"
+    ray_address: StrictStr | None = None
+    checkpoint_seconds: NonNegative = 30.0
+
+    def on_cpu(self) -> "Compute":
+        """For work that is bound by the simulator."""
+        return self.model_copy(update={"device": "cpu"})
+
+
+class Tracking(Settings):
+    experiment: Annotated[StrictStr, Field(min_length=1, max_length=200)] = "offrl"
+
+
+def _distinct(seeds: list[int]) -> list[int]:
+    if len(set(seeds)) < len(seeds):
+        raise ValueError("should not repeat a seed")
+    return seeds
+
+
+class Params(Settings):
+    env: StrictStr | None
+    seeds: Annotated[list[Natural], Field(min_length=1, max_length=1000), AfterValidator(_distinct)]
+    behaviors: dict[str, dict[str, Any]]
+    datasets: Annotated[dict[str, Any], Field(min_length=1)]
+    mixtures: dict[str, Mixture] = {}
+    agents: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
+    train: TrainSettings
+    evaluate: EvaluateSettings
+    compute: Compute = Compute()
+    tracking: Tracking = Tracking()
+
+    def dataset(self, name: str) -> Dataset:
+        entry = self.datasets[name]
+        kind = entry.get("kind") if isinstance(entry, dict) else None
+        if not isinstance(kind, str) or kind not in _KINDS:
+            raise UserError(f"datasets.{name}.kind: got {kind!r}; {suggest(str(kind), _KINDS)}")
+        return parse(_KINDS[kind], entry, f"datasets.{name}")
+
+    def behavior_env(self, name: str) -> EnvEntry:
+        entry = self.behaviors[name]
+        own = {key: entry[key] for key in EnvEntry.model_fields if key in entry}
+        return parse(EnvEntry, own, f"behaviors.{name}")
+
+    def environments(self) -> Iterator[tuple[str, EnvEntry, EnvSpec | None]]:
+        """Each entry that may name an environment: its place, itself, and what it names."""
+        for name in self.behaviors:
+            yield f"behaviors.{name}", (own := self.behavior_env(name)), own.env_spec(self.env)
+        for name in self.datasets:
+            if isinstance(entry := self.dataset(name), EnvEntry):
+                inherits = isinstance(entry, RolloutDataset) and entry.from_onnx
+                yield f"datasets.{name}", entry, entry.env_spec(self.env if inherits else None)
+        for name, mixture in self.mixtures.items():
+            yield f"mixtures.{name}", mixture, mixture.env_spec()
+
+    def algorithms(self, section: str, name: str) -> list[str]:
+        """Those that an agent or a behavior names. `Grid` refuses whatever is malformed here."""
+        entry = getattr(self, section)[name]
+        overrides = entry.get("per_dataset")
+        entries = [entry, *(overrides.values() if isinstance(overrides, dict) else ())]
+        found = [e.get("algorithm") for e in entries if isinstance(e, dict)]
+        return [algorithm for algorithm in found if isinstance(algorithm, str)]
+
+    def own_code(self) -> dict[str, str]:
+        """Each `module:Name` that the user has written here, and its place."""
+        named = {env.id: f"{where}.env" for where, _, env in self.environments() if env}
+        for section in ("behaviors", "agents"):
+            for name in getattr(self, section):
+                named |= dict.fromkeys(
+                    self.algorithms(section, name), f"{section}.{name}.algorithm"
+                )
+        return {name: where for name, where in named.items() if module_of(name)}
+
+    def behavior_of(self, dataset: str) -> str | None:
+        """The behavior whose folder is this dataset's source."""
+        source = Path(self.dataset(dataset).source)
+        return source.name if source.parent == layout.BEHAVIORS else None
+
+    def made_files(self) -> dict[Path, list[Path]]:
+        """The buffers and mixtures that the pipeline writes, each with its sources."""
+        buffers = {layout.buffer(name): [Path(self.dataset(name).source)] for name in self.datasets}
+        return buffers | {layout.mixture(name): m.sources for name, m in self.mixtures.items()}
+
+    def column_of(self, dataset: str) -> str:
+        """Where the report puts it: replicates share their group's column."""
+        return self.dataset(dataset).group or dataset
+
+    def check_groups(self, envs: Mapping[str, str | None]) -> None:
+        """`envs` has the environment's id for each dataset, as far as they are known."""
+        first_in: dict[str, str] = {}
+        for name, env in envs.items():
+            first = first_in.setdefault(column := self.column_of(name), name)
+            if env != envs[first]:
+                raise UserError(
+                    f"datasets.{name} ({env or 'no simulator'}) and datasets.{first} "
+                    f"({envs[first] or 'no simulator'}) cannot be replicates in the group "
+                    f"'{column}'; change a `group`"
+                )
+
+    def cells(self) -> list[tuple[str, str]]:
+        return list(product(self.datasets, self.agents))
+
+
+def load_params(source: Path | str = layout.PARAMS) -> Params:
+    """From a file, or from its text."""
+    if source == layout.PARAMS and layout.is_outdated():
+        raise UserError("this folder is from an earlier offrl; run `offrl upgrade` in it")
+    data = read_yaml(source)
+    check_names(data)
+    with error_context("params.yaml"):
+        if isinstance(data.get("mixtures"), dict):
+            for name, entry in data["mixtures"].items():
+                parse(Mixture, entry, f"mixtures.{name}")
+        params = parse(Params, data, "")
+        try:
+            TopologicalSorter(params.made_files()).prepare()
+        except CycleError as error:
+            circle = " → ".join(path.stem for path in error.args[1])
+            raise UserError(f"sources go round in a circle: {circle}") from None
+        _refuse_leftovers(params)
+    return params
+
+
+def _refuse_leftovers(params: Params) -> None:
+    """DVC leaves the outputs of a renamed or removed entry on disk, and never updates them."""
+    made = params.made_files()
+    current = [*made, *(layout.BEHAVIORS / name for name in params.behaviors)]
+    for output, sources in made.items():
+        section = "datasets" if output.parent == layout.BUFFERS else "mixtures"
+        for source in sources:
+            path = Path(os.path.relpath(source))
+            is_output = any(
+                map(path.is_relative_to, (layout.BUFFERS, layout.MIXTURES, layout.BEHAVIORS))
+            )
+            if is_output and not any(map(path.is_relative_to, current)):
+                raise UserError(
+                    f"{section}.{output.stem}.source: no entry here makes '{source}', so it would "
+                    f"be stale; {suggest(source.as_posix(), map(Path.as_posix, current))}"
+                )

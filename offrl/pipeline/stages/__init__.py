@@ -1,0 +1,1 @@
+"""A module for each DVC stage, which also holds its job's body."""

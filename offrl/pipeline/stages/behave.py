@@ -1,0 +1,40 @@
+from collections.abc import Iterator
+
+from offrl.datasets.parquet import buffer_bytes
+from offrl.pipeline.config import layout, results
+from offrl.pipeline.config.grid import Grid
+from offrl.pipeline.jobs.job import Context, Job, Progress
+from offrl.pipeline.stages.guard import InputGuard
+from offrl.pipeline.stages.running import complete, folder_of
+from offrl.pipeline.stages.train import advancing, run_files
+from offrl.pipeline.tracking.live import live_curves
+from offrl.policies.snapshots import decode
+from offrl.training.online import OnlineTraining
+from offrl.training.settings import BehaviorPlan
+
+
+def run(grid: Grid, guard: InputGuard, name: str) -> None:
+    with live_curves(grid.params.tracking) as listen:
+        (job,) = complete(grid, guard, listen, on_cards=True)
+    folder_of(job).copy_to(job.output)
+    if step := results.read_metadata(job.output / results.RUN)["diverged_at"]:
+        print(f"warning: {name} diverged at step {step:,}, so its experience ends there")
+
+
+def plans(grid: Grid, name: str) -> list[BehaviorPlan]:
+    return [grid.behavior_plan(name)]
+
+
+def jobs(grid: Grid, name: str) -> list[Job]:
+    plan = grid.behavior_plan(name)
+    code = grid.digests.job("behave", plan.recipe.algorithm, plan.env)
+    return [Job(name, layout.BEHAVIORS / name, work, plan, {}, code, grid.collecting_memory(plan))]
+
+
+def work(plan: BehaviorPlan, context: Context) -> Iterator[Progress]:
+    saved = decode(context.checkpoint) if context.checkpoint else None
+    training = OnlineTraining(plan, context.device, saved)
+    yield from advancing(training)
+    files = run_files(training, plan, best_update=training.best_update)
+    files[results.EXPERIENCE] = buffer_bytes(training.experience())
+    yield Progress(training.done, training.total, files)

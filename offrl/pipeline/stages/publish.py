@@ -1,0 +1,98 @@
+"""Completes each MLflow run from the files. It always runs, so it imports neither torch nor pandas
+by itself, and sends only what is missing."""
+
+import functools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from offrl.core.files import digest, file_digest
+from offrl.pipeline.config import layout, results
+from offrl.pipeline.config.params import Params
+from offrl.pipeline.jobs.cleaning import prune
+from offrl.pipeline.jobs.folder import MANIFEST
+from offrl.pipeline.tracking import records
+from offrl.pipeline.tracking.delivery import deliver
+from offrl.pipeline.tracking.records import Record
+from offrl.pipeline.tracking.store import tracking_lock
+from offrl.policies.snapshots import snapshots_in
+
+# The page grows with the grid, so a copy in every run would grow with its square.
+_RUNS_WITH_THE_PAGE = 50
+
+
+def run(params: Params) -> None:
+    current = list(_with_report(_records(params)))
+    print((layout.REPORTS / "summary.txt").read_text(encoding="utf-8"))
+    with tracking_lock():
+        deliver(current, params.tracking.experiment)
+    print(f"Report: {layout.REPORTS / 'index.html'}")
+    prune(layout.jobs())
+
+
+def _records(params: Params) -> Iterator[Record]:
+    datasets = results.read_metadata(layout.REPORTS / "datasets.json")["datasets"]
+    experiment = params.tracking.experiment
+    for name in params.behaviors:
+        trained, evaluated = layout.BEHAVIORS / name, layout.BEHAVIOR_EVALUATIONS / name
+        yield _record(experiment, trained, evaluated)
+    for dataset, agent in params.cells():
+        for seed in params.seeds:
+            cell = dataset, agent, seed
+            record = _record(experiment, layout.run(*cell), layout.evaluation(*cell))
+            yield _with_dataset(record, dataset, datasets[dataset])
+
+
+def _with_dataset(record: Record, name: str, summary: dict[str, Any]) -> Record:
+    source = {
+        "name": name,
+        "digest": summary["md5"],
+        "source_type": "local",
+        "source": json.dumps({"uri": layout.buffer(name).as_posix()}),
+        "profile": json.dumps({"num_rows": summary["rows"], "episodes": summary["episodes"]}),
+    }
+    pairs = layout.REPORTS / "figures" / f"pairs-{summary['column']}.png"
+    files = record.files | ({"report/pairs.png": pairs} if pairs.exists() else {})
+    tags = record.tags | ({"env": summary["env"]} if summary["env"] else {})
+    return record.model_copy(update={"dataset": source, "files": files, "tags": tags})
+
+
+def _with_report(runs: Iterator[Record]) -> Iterator[Record]:
+    page = {f"report/{name}": layout.REPORTS / name for name in ("index.html", "figure.png")}
+    content = functools.cache(file_digest)
+    for number, record in enumerate(runs):
+        files = record.files | (page if number < _RUNS_WITH_THE_PAGE else {})
+        report = digest([content(files[name]) for name in files if name.startswith("report/")])
+        yield record.model_copy(update={"files": files, "report": report})
+
+
+def _record(experiment: str, trained: Path, evaluated: Path) -> Record:
+    training = results.read_metadata(trained / results.RUN)
+    evaluation = results.read_metadata(evaluated / results.EVALUATION)
+    made, measured = (json.loads((path / MANIFEST).read_bytes()) for path in (trained, evaluated))
+    info = records.run_info(trained, made["fingerprint"], training["settings"])
+    diverged_at = results.diverged_at(training, evaluation)
+    tags = {
+        "mlflow.source.git.commit": made["commit"],
+        "version": made["versions"],
+        "device": training["device"],
+        "precision_used": training["kernel"],
+        "value_estimates": training["estimates"],
+        "true_value_from": evaluation["true_value_from"],
+        "diverged": diverged_at is not None,
+        "diverged_at": diverged_at,
+    }
+    snapshots = snapshots_in(trained)
+    return Record(
+        key=info.key,
+        job=info.job,
+        name=info.name,
+        params=info.params | records.flatten({"evaluate": evaluation["settings"]}),
+        tags=info.tags | records.flatten({k: v for k, v in tags.items() if v is not None}),
+        evaluation=digest([measured["fingerprint"], made["files"], measured["files"]]),
+        files={results.LOSSES: trained / results.LOSSES}
+        | {name: evaluated / name for name in (results.CURVE, results.PAIRS)},
+        snapshot=snapshots[max(snapshots)] if snapshots else None,
+        experiment=experiment,
+    )

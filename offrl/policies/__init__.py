@@ -1,0 +1,1 @@
+"""An agent with its scaling, and the files that hold one."""

@@ -1,0 +1,146 @@
+"""An agent with its scaling: raw observations in, the environment's own units out."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from offrl.algorithms.registry import find_algorithm, resolve
+from offrl.blocks.learning import TrainingOnly
+from offrl.core.agent import Noise
+from offrl.core.buffer import Array
+from offrl.core.errors import UserError
+from offrl.core.files import local_path, write_atomically
+from offrl.core.settings import Recipe
+from offrl.core.spaces import Spec
+from offrl.engine.numerics import drawing_from, repeatable
+from offrl.policies.inputs import checked_batch
+from offrl.policies.scaling import Scaling
+from offrl.policies.snapshots import State, encode
+from offrl.simulators.exploration import UNIFORM, Act, exploring
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS_AT_ONCE = 1024
+
+
+class Policy(nn.Module):
+    """What `fit` and `load_policy` return."""
+
+    def __init__(self, recipe: Recipe, spec: Spec, seed: int = 0) -> None:
+        super().__init__()
+        self.recipe, self.spec = resolve(recipe.algorithm, recipe.config), spec
+        algorithm = find_algorithm(recipe.algorithm)
+        self.config = algorithm.Config.model_validate(recipe.config)
+        with repeatable(), drawing_from(torch.Generator().manual_seed(seed)):
+            self.agent = algorithm(self.config, spec)
+            self.scaling = Scaling(spec, self.config)
+        self._parts = tuple(self.agent.modules())
+        self._rng = np.random.default_rng(seed)
+        # Of the run that made it. A snapshot holds none of these.
+        self.seed: int | None = None
+        self.update: int | None = None
+        self.updates: int | None = None  # the length that the run was to have
+        self.diverged_at: int | None = None
+        self.losses: list[dict[str, float]] = []
+        self.snapshots: dict[int, Policy] = {}
+
+    def __repr__(self) -> str:
+        return f"<Policy {self.recipe.algorithm}: {self.spec}>"
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        """The mean losses of every 100 updates."""
+        import pandas as pd
+
+        return pd.DataFrame(self.losses or {"update": []})
+
+    def forward(self, observation: Tensor) -> Tensor:
+        return self.scaling.raw_action(self.agent.act(self.scaling.observation(observation)))
+
+    def act(self, observations: ArrayLike) -> Array:
+        """The action for one observation, or for each of a batch."""
+        batch, is_single = checked_batch(observations, self.spec.observation, "observations")
+        actions = self.acting_in(self.spec, self._rng)(batch)
+        return actions[0] if is_single else actions
+
+    def acting_in(self, spec: Spec, seed: int | np.random.Generator = 0) -> Act:
+        """`act` for sound batches of this problem. Only the random agent uses the seed."""
+        if spec is not self.spec and str(spec) != str(self.spec):
+            raise UserError(f"the policy is for {self.spec}, and this problem is {spec}")
+        if self.agent.is_random:
+            return exploring(self._act, self.spec.action, UNIFORM, seed)
+        return self._act
+
+    def _act(self, observations: Array) -> Array:
+        with self._evaluating():
+            inputs = self._tensor(observations)
+            if len(inputs) <= _ROWS_AT_ONCE:
+                return self.forward(inputs).cpu().numpy()
+            return torch.cat([self(part) for part in inputs.split(_ROWS_AT_ONCE)]).cpu().numpy()
+
+    def sample(self, observations: Array, noise: Noise) -> Array:
+        with self._evaluating():
+            inputs = self.scaling.observation(self._tensor(observations))
+            return self.scaling.raw_action(self.agent.sample(inputs, noise)).cpu().numpy()
+
+    def value(self, observations: ArrayLike, actions: ArrayLike | None = None) -> Array:
+        """The critic's estimates in the data's reward units, by default of the policy's actions."""
+        if not self.agent.estimates:
+            raise UserError(f"{self.recipe.algorithm} has no critic, so it has no value to give")
+        seen, is_single = checked_batch(observations, self.spec.observation, "observations")
+        done = self.act(seen) if actions is None else actions
+        done = checked_batch(done, self.spec.action, "actions")[0]
+        if len(seen) != len(done):
+            raise UserError(f"actions has {len(done)} rows, and observations {len(seen)}")
+        with self._evaluating():
+            pairs = zip(*(self._tensor(x).split(_ROWS_AT_ONCE) for x in (seen, done)), strict=True)
+            scaling = self.scaling
+            values = [self.agent.value(scaling.observation(s), scaling.action(a)) for s, a in pairs]
+            return (torch.cat(values) / scaling.reward_scale).cpu().numpy()[0 if is_single else ...]
+
+    @contextlib.contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        """Without dropout or gradients. `eval()` and `train()` would cost more than acting does."""
+        training: list[dict[str, Any]] = [vars(part) for part in self._parts if part.training]
+        for attributes in training:
+            attributes["training"] = False
+        try:
+            with torch.inference_mode():
+                yield
+        finally:
+            for attributes in training:
+                attributes["training"] = True
+
+    def _tensor(self, values: Array) -> Tensor:
+        array = np.array(values, np.int64 if values.ndim == 1 else np.float32)
+        return torch.from_numpy(array).to(self.scaling.mean.device)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As a safetensors file, which `load_policy` reads."""
+        target = local_path(path)
+        if target.suffix.lower() == ".onnx":
+            raise UserError(f"path: {target} would not be ONNX; `offrl.export_onnx` writes that")
+        write_atomically(target, encode(self.snapshot()))
+
+    def snapshot(self) -> State:
+        """Everything that acting and valuing need."""
+        arrays = {name: t.detach().cpu().numpy().copy() for name, t in self._kept().items()}
+        return State(arrays, {"recipe": self.recipe.model_dump(), "spec": self.spec.model_dump()})
+
+    @classmethod
+    def from_snapshot(cls, snapshot: State) -> Self:
+        policy = cls(Recipe(**snapshot.metadata["recipe"]), Spec(**snapshot.metadata["spec"]))
+        kept = {name: torch.tensor(snapshot.arrays[name]) for name in policy._kept()}
+        policy.load_state_dict(kept, strict=False)
+        return policy.requires_grad_(False).eval()
+
+    def _kept(self) -> dict[str, Tensor]:
+        skipped = tuple(f"{n}." for n, m in self.named_modules() if isinstance(m, TrainingOnly))
+        return {name: t for name, t in self.state_dict().items() if not name.startswith(skipped)}

@@ -1,0 +1,79 @@
+"""What a reader must know about the main table. It goes wherever the table does."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from offrl.core.settings import POLICY_VALUE
+from offrl.reporting.study import RUN, Study
+from offrl.reporting.tables import Table
+from offrl.reporting.verdicts import MEANINGS
+
+_COLUMNS = {
+    "Behavior": "The noise-free return of the policy that made the data: the snapshot that was "
+    "rolled out, or the last one of a replay.",
+    "Logged": "The mean sum of rewards of the dataset's own episodes.",
+    "D4RL score": "From random (0) to expert (100). Its references were set on older versions of "
+    "these environments.",
+    "Best snapshot": "Picked with the simulator's help, so it is not an offline result.",
+    "FQE value": "An estimate, from the data alone, of the discounted value at the logged start "
+    "states. Trust it less as its held-out TD error and the action distance grow. Without a "
+    "simulator, agents are ranked by it; those outside the data, whose actions are further from "
+    "the logged ones than those are from each other, come last.",
+    "Action distance": "How far the policy's actions are from the logged ones, in half action "
+    "ranges; for discrete actions, the share that differ.",
+    "True value": "The discounted return that the policy really gets after the state-action pairs "
+    "whose value its critic estimated.",
+    "Bias": "The estimate less the true value.",
+}
+
+
+class Note(NamedTuple):
+    term: str
+    text: str
+
+
+def table_notes(study: Study, tables: list[Table]) -> list[Note]:
+    columns = {column for table in tables for column in table[0]}
+    verdicts = {row["Verdict"].partition(" (")[0] for table in tables for row in table}
+    return [
+        Note("Intervals", _intervals(study)),
+        *(Note(column, text) for column, text in _COLUMNS.items() if column in columns),
+        *_caveats(study),
+        *(Note(word, meaning) for word, meaning in MEANINGS.items() if word in verdicts),
+    ]
+
+
+def headline(study: Study) -> str:
+    seeds = f"{study.seeds} training seed{'s' * (study.seeds > 1)}"
+    return f"The last snapshot of each run, averaged over {seeds}."
+
+
+def _intervals(study: Study) -> str:
+    over_seeds = (
+        "± is a 95% Student interval over training seeds on one fixed dataset, so it says nothing "
+        "of the luck in collecting that dataset."
+        if study.seeds > 1
+        else "One seed on one dataset gives none."
+    )
+    if groups := [column for column, names in study.columns.items() if len(names) > 1]:
+        return (
+            f"{over_seeds} For {', '.join(groups)}, ± is a 95% Student interval over replicate "
+            "datasets, each averaged over its training seeds."
+        )
+    return over_seeds
+
+
+def _caveats(study: Study) -> Iterator[Note]:
+    checked = study.results[study.results["diverged_at"].isna()].dropna(subset="value_bias")
+    if (checked.groupby(RUN).size() == 1).any():
+        yield Note("One snapshot", "It cannot show whether an estimate is still moving.")
+    from_starts = study.runs.loc[study.runs["true_value_from"] == "start states", "dataset"]
+    if len(from_starts):
+        yield Note(
+            ", ".join(from_starts.unique()),
+            "The simulator is not restored to the buffer's rows, or did not repeat them, so values "
+            "are compared at fresh start states.",
+        )
+    for agent, aim in study.runs[["agent", "estimates"]].dropna().drop_duplicates().to_numpy():
+        if aim != POLICY_VALUE:
+            yield Note(agent, f"Its critic estimates {aim}, so some bias is intended.")

@@ -1,0 +1,68 @@
+"""All of a report's files, around one page that needs no other."""
+
+import base64
+import json
+from pathlib import Path
+
+import jinja2
+
+from offrl.core.files import json_bytes
+from offrl.reporting import figures, tables, texts
+from offrl.reporting.aggregates import aggregates
+from offrl.reporting.curves import paper_figure
+from offrl.reporting.drawing import render
+from offrl.reporting.notes import headline, table_notes
+from offrl.reporting.study import Study
+from offrl.reporting.styles import agent_styles
+from offrl.reporting.verdicts import MEANINGS
+
+
+def report_files(study: Study) -> dict[str, bytes]:
+    """By their paths in the reports folder."""
+    drawn = {
+        "figure": paper_figure(study),
+        **{f"figures/pairs-{c}": figures.pairs_figure(study, c) for c in study.columns},
+        **{f"figures/dataset-{n}": figures.dataset_figure(f) for n, f in study.datasets.items()},
+    }
+    files = {}
+    for name, figure in drawn.items():
+        if figure:
+            files[f"{name}.png"] = render(figure, "png")
+            figure.set_layout_engine("none")  # it is laid out now, and that is most of the cost
+            files[f"{name}.pdf"] = render(figure, "pdf")
+    main = tables.main_tables(study)
+    written = {
+        "index.html": _page(study, main, files),
+        "results.csv": study.results.to_csv(index=False, lineterminator="\n"),
+        "table.md": texts.as_markdown(study, main),
+        "table.tex": texts.as_latex(study, main),
+        "summary.txt": texts.for_terminal(main),
+    }
+    files["metrics.json"] = json_bytes(tables.metrics(study))
+    return files | {name: text.encode() for name, text in written.items()}
+
+
+def _page(study: Study, main: list[tables.Table], files: dict[str, bytes]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters["number"] = tables.number
+    environment.filters["plain"] = lambda v: v if isinstance(v, str) else json.dumps(v)
+    return environment.get_template("page.html").render(
+        study=study,
+        tables=main,
+        cells={(row["Dataset"], row["Agent"]): row for table in main for row in table},
+        words=tables.WORDS,
+        agent_styles=agent_styles(study.agents),
+        headline=headline(study),
+        notes=table_notes(study, main),
+        verdicts=MEANINGS,
+        aggregates=aggregates(study),
+        images={
+            name.removesuffix(".png"): base64.b64encode(data).decode()
+            for name, data in files.items()
+            if name.endswith(".png")
+        },
+    )

@@ -1,0 +1,47 @@
+"""The main tables for a terminal, for Markdown and for LaTeX."""
+
+import re
+
+from tabulate import tabulate
+
+from offrl.reporting.notes import headline, table_notes
+from offrl.reporting.study import Study
+from offrl.reporting.tables import WORDS, Table
+
+# What neither a terminal nor a printed page has room for.
+_DETAILS = {"Best snapshot", "Bias", "True start value", "Extrapolation error"}
+
+
+def for_terminal(tables: list[Table]) -> str:
+    return "\n".join(_text(_brief(table, "D4RL score"), "simple") for table in tables)
+
+
+def as_markdown(study: Study, tables: list[Table]) -> str:
+    escaped = [[{key: _plain(text) for key, text in row.items()} for row in t] for t in tables]
+    notes = (f"- **{_plain(term)}:** {_plain(text)}\n" for term, text in table_notes(study, tables))
+    return "\n".join([*(_text(t, "pipe") for t in escaped), headline(study), "", "".join(notes)])
+
+
+def as_latex(study: Study, tables: list[Table]) -> str:
+    """Bare tabulars, whose cells tabulate escapes. The notes are comments, for a caption."""
+    tables = [_brief(table) for table in tables]
+    notes = [headline(study), *(f"{term}: {text}" for term, text in table_notes(study, tables))]
+    body = "\n".join(_text(table, "latex_booktabs") for table in tables)
+    body = re.sub(r"(?<= )-(?=\d)", "$-$", body).replace("±", r"$\pm$")
+    return "".join(f"% {' '.join(note.split())}\n" for note in notes) + body
+
+
+def _brief(table: Table, *also_hidden: str) -> Table:
+    hidden = {*_DETAILS, *also_hidden}
+    if "FQE value" not in table[0]:
+        hidden.add("Action distance")
+    return [{key: text for key, text in row.items() if key not in hidden} for row in table]
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(text.split()))
+
+
+def _text(table: Table, style: str) -> str:
+    align = ["left" if key in WORDS else "right" for key in table[0]]
+    return tabulate(table, "keys", style, disable_numparse=True, colalign=align) + "\n"

@@ -1,0 +1,1 @@
+"""Drawing batches, offline and online runs, and collecting."""

@@ -1,0 +1,131 @@
+"""Online learning: the same training run, on a buffer that the agent fills as it goes."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from offrl.algorithms.registry import check_recipe, find_algorithm
+from offrl.core.buffer import Buffer, Header
+from offrl.core.errors import DivergedError, UserError
+from offrl.core.settings import derive_seed
+from offrl.core.spaces import Spec
+from offrl.policies.snapshots import State
+from offrl.simulators.exploration import UNIFORM, Act, exploring
+from offrl.simulators.rollouts import SimulatorPool, checked, episode_returns
+from offrl.simulators.simulator import Simulator
+from offrl.training.offline import Training
+from offrl.training.settings import BehaviorPlan, TrainPlan, check_collection
+
+
+class OnlineTraining(Training):
+    """`update` counts environment steps; each one after the warm-up is followed by an update."""
+
+    purpose = "behave"
+    observation: Any
+
+    def __init__(self, plan: BehaviorPlan, device: str = "cpu", saved: State | None = None) -> None:
+        self.behavior = plan
+        self.simulator, self.simulators = Simulator(plan.env), SimulatorPool(plan.env)
+        self.rows = 0
+        self.scores: list[tuple[float, int]] = []
+        self._reset(row=0)
+        header = Header(spec=self.simulator.spec, grows_from=plan.warmup)
+        state = self.simulator.state
+        buffer = Buffer.allocate(header, plan.steps, len(state.save()) if state else 0)
+        shared = plan.model_dump(include={"recipe", "seed", "snapshots", "precision"})
+        super().__init__(TrainPlan(updates=plan.steps, **shared), buffer, device, saved)
+
+    def advance(self) -> dict[str, float]:
+        point = super().advance()
+        if self.at_snapshot:
+            seed = derive_seed("selection", self.plan.seed)
+            episodes = self.behavior.selection_episodes
+            try:
+                returns = episode_returns(
+                    self.simulators,
+                    self.policy.acting_in(self.simulator.spec, seed),
+                    episodes,
+                    seed,
+                )
+                self.scores.append((float(returns.mean()), self.update))
+            except DivergedError:
+                self.diverged_at = self.update
+        return point
+
+    def experience(self) -> Buffer:
+        return self.buffer.head(self.rows)
+
+    def _begin(self) -> None:
+        """There is nothing to fit the scaling to until the warm-up ends."""
+
+    def _extend_scaling(self) -> None:
+        if self.update > self.behavior.warmup:
+            super()._extend_scaling()
+
+    def _run(self, updates: range) -> None:
+        seed = derive_seed("explore", self.plan.seed, updates.start)
+        sample = partial(self.policy.sample, noise=self.learner.noise)
+        space, warmup = self.simulator.spec.action, self.behavior.warmup
+        uniform = exploring(sample, space, UNIFORM, derive_seed("warmup", seed))
+        explore = exploring(sample, space, self.behavior, seed)
+        for step in updates:
+            try:
+                self._step(uniform if step <= warmup or self.policy.agent.is_random else explore)
+            except DivergedError:
+                self.diverged_at = step
+                return
+            if step == warmup:
+                self.policy.scaling.fit(self.buffer[:warmup])
+            if step > warmup:
+                self.learner.set_visible(step)
+                self.learner.update(step)
+
+    def _step(self, act: Act) -> None:
+        buffer, row = self.buffer, self.rows
+        action = checked(act, np.array([self.observation]))[0]
+        if self.simulator.state and buffer.sim_state is not None:
+            buffer.sim_state[row] = self.simulator.state.save()
+        buffer.observation[row], buffer.action[row] = self.observation, action
+        self.observation, reward, terminated, truncated = self.simulator.step(action)
+        buffer.next_observation[row], buffer.reward[row] = self.observation, reward
+        buffer.terminated[row], buffer.truncated[row] = terminated, truncated
+        self.rows += 1
+        if terminated or truncated:
+            self._reset(self.rows)
+
+    def _reset(self, row: int) -> None:
+        self.episode_start = row
+        self.observation = self.simulator.reset(derive_seed("behave", self.behavior.seed, row))
+
+    @property
+    def best_update(self) -> int | None:
+        """That of the snapshot with the highest return."""
+        return max(self.scores)[1] if self.scores else None
+
+    def save(self) -> State:
+        arrays, metadata = super().save()
+        arrays |= {f"buffer/{name}": c for name, c in self.buffer[: self.rows].columns.items()}
+        own = {"rows": self.rows, "episode_start": self.episode_start, "scores": self.scores}
+        return State(arrays, metadata | own)
+
+    def _resume(self, saved: State) -> None:
+        super()._resume(saved)
+        self.rows, self.scores = saved.metadata["rows"], list(map(tuple, saved.metadata["scores"]))
+        for name, column in self.buffer.columns.items():
+            column[: self.rows] = saved.arrays[f"buffer/{name}"]
+        # Playing the open episode again restores any environment that follows its seed.
+        self._reset(saved.metadata["episode_start"])
+        for row in range(self.episode_start, self.rows):
+            self.observation = self.simulator.step(self.buffer.action[row])[0]
+            if not np.array_equal(self.observation, self.buffer.next_observation[row]):
+                self.buffer.truncated[self.rows - 1] = True
+                self._reset(self.rows)
+                break
+
+
+def check_behavior(plan: BehaviorPlan, spec: Spec) -> None:
+    check_recipe(plan.recipe, spec, growing=True)
+    check_collection(plan, spec)
+    if plan.warmup >= plan.steps and not find_algorithm(plan.recipe.algorithm).is_random:
+        raise UserError(f"it would never learn; set warmup ({plan.warmup}) below steps")

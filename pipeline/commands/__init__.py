@@ -1,1 +1,0 @@
-"""The commands that users run by hand, beside the pipeline."""

@@ -1,1 +1,0 @@
-"""Behaving, collecting, training and evaluating. Nothing here opens a file."""

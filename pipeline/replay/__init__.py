@@ -1,1 +1,0 @@
-"""Drawing batches from a buffer."""

@@ -1,1 +1,0 @@
-"""Everything that is read or written: params, buffers, snapshots, results and MLflow."""

@@ -1,1 +1,0 @@
-"""Readers of the formats that other projects and people write."""

@@ -1,0 +1,215 @@
+import io
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+from scipy import stats
+
+from offrl.core.settings import POLICY_VALUE
+from offrl.datasets.summary import action_coverage, summarise
+from offrl.reporting import tables
+from offrl.reporting.aggregates import aggregates
+from offrl.reporting.curves import paper_figure
+from offrl.reporting.page import report_files
+from offrl.reporting.statistics import (
+    Estimate,
+    interquartile_mean,
+    mean_interval,
+    probability_of_improvement,
+)
+from offrl.reporting.study import DatasetProfile, Study
+from offrl.reporting.styles import agent_styles
+from offrl.reporting.verdicts import verdict
+from tests.helpers import UNEVEN, random_buffer
+
+
+def test_the_interval_of_a_mean():
+    assert mean_interval(np.array([1.0, 2, 3])) == approx((2, 2 - 2.4841, 2 + 2.4841), abs=1e-4)
+    assert np.isnan(mean_interval(np.array([1.0])).low)
+
+
+def test_the_interquartile_mean():
+    tasks = list(np.random.default_rng(0).lognormal(size=(3, 7)))
+    estimate = interquartile_mean(tasks)
+    assert estimate.value == approx(stats.trim_mean(np.ravel(tasks), 0.25))
+    assert estimate.low < estimate.value < estimate.high
+    # Stratified: runs are redrawn within a task, so tasks that differ add no width.
+    assert interquartile_mean([np.zeros(4), np.full(4, 10.0)]) == (5, 5, 5)
+
+
+def test_bootstrap_intervals_cover_the_truth():
+    rng, offsets = np.random.default_rng(0), np.array([[-1.0], [0], [1]])
+    estimates = [interquartile_mean(list(offsets + rng.normal(size=(3, 20)))) for _ in range(150)]
+    assert 0.88 <= np.mean([e.low < 0 < e.high for e in estimates]) <= 0.99
+
+
+def test_the_probability_of_improvement():
+    first, second = np.random.default_rng(0).integers(6, size=(2, 3, 8)).astype(float)
+    wins = [stats.mannwhitneyu(a, b).statistic / 64 for a, b in zip(first, second, strict=True)]
+    assert probability_of_improvement(list(first), list(second)).value == approx(np.mean(wins))
+    assert probability_of_improvement(list(first + 9), list(second)) == (1, 1, 1)
+
+
+def cell(estimates, earlier=None, truth=100.0, error=1.0, diverged_at=None):
+    """Each run's last estimate, and the one before it."""
+    rows = [
+        {"seed": seed, "update": update, "value_estimate": value, "value_bias": value - truth}
+        for seed, last in enumerate(estimates)
+        for update, value in ((50, last if earlier is None else earlier), (100, last))
+    ]
+    same = {"true_value": truth, "value_bias_se": error, "diverged_at": diverged_at}
+    return pd.DataFrame(rows).assign(dataset="d", agent="a", **same)
+
+
+@pytest.mark.parametrize(
+    ("word", "results", "aim"),
+    [
+        ("calibrated", cell([90, 100, 120]), POLICY_VALUE),
+        ("calibrated", cell([0], truth=0.0, error=0.0), POLICY_VALUE),
+        ("overestimates", cell([384, 22_253, 2408]), POLICY_VALUE),
+        ("overestimates", cell([200, 210]), "a lower bound"),
+        ("overestimates", cell([0, 0], truth=-100.0), POLICY_VALUE),
+        ("underestimates", cell([50, 55, 60]), POLICY_VALUE),
+        ("still rising", cell([50, 55, 60], earlier=30), POLICY_VALUE),
+        ("still rising", cell([100, 100], earlier=70), POLICY_VALUE),
+        ("calibrated", cell([100, 100], earlier=80), POLICY_VALUE),
+        ("overestimates", cell([200, 200], earlier=70), POLICY_VALUE),
+        ("still falling", cell([100, 100], earlier=130), POLICY_VALUE),
+        ("still falling", cell([-50, -55], earlier=-30, truth=-100.0), POLICY_VALUE),
+        ("conservative by design", cell([50, 55, 60]), "a lower bound"),
+        ("diverged", cell([100], diverged_at=70), POLICY_VALUE),
+        ("too noisy to say", cell([20, 100, 180]), POLICY_VALUE),
+        ("too noisy to say", cell([100], error=30.0), POLICY_VALUE),
+        ("too noisy to say", cell([60, 400]), POLICY_VALUE),
+        ("no critic", cell([np.nan]), None),
+        ("no simulator", cell([1.0], truth=np.nan), POLICY_VALUE),
+    ],
+)
+def test_verdicts(word, results, aim):
+    assert verdict(results, aim) == word
+
+
+def test_a_replicate_with_a_shorter_run_counts_in_the_verdict():
+    short = cell([900, 900]).assign(dataset="short", update=lambda table: table["update"] // 2)
+    assert verdict(pd.concat([cell([110, 110]), short]), POLICY_VALUE) == "overestimates"
+
+
+def test_an_agent_keeps_its_look_whatever_else_is_in_the_report():
+    assert agent_styles(["iql"])["iql"] == agent_styles(["mine", "bc", "iql", "cql"])["iql"]
+    assert agent_styles(["mine"])["mine"] == agent_styles(["ddpg", "mine", "bcq"])["mine"]
+    names = ["bcq", "ddpg", *(f"agent-{number}" for number in range(28))]
+    assert (
+        agent_styles(names) == agent_styles(names[::-1])
+        and len(set(agent_styles(names).values())) == 30
+    )
+    assert len({look.color for look in agent_styles(names[:10]).values()}) == 10
+
+
+def study_of(columns, estimates, provenance=None):
+    """`columns` gives each dataset's column, and `estimates` each agent's value estimate."""
+    buffer = random_buffer(UNEVEN, provenance=provenance or {})
+    summary = summarise(buffer) | {"env": "Hopper-v5", "md5": "0"}
+    results = pd.concat(
+        cell([estimate] * 2).assign(
+            dataset=dataset, agent=agent, **{"return": 1000.0 * (index + 1)}
+        )
+        for index, dataset in enumerate(columns)
+        for agent, estimate in estimates.items()
+    )
+    runs = results[["dataset", "agent", "seed", "diverged_at"]].drop_duplicates()
+    facts = buffer.episode_returns(), action_coverage(buffer)
+    return Study(
+        results,
+        results.assign(action_distance=0.1),
+        runs.assign(estimates=POLICY_VALUE, true_value_from="buffer states"),
+        {name: DatasetProfile(summary, column, *facts) for name, column in columns.items()},
+    )
+
+
+def test_a_verdict_on_one_snapshot_says_what_it_cannot_see():
+    study = study_of({"d": "d"}, {"bcq": 100.0})
+    assert b"One snapshot" not in report_files(study)["table.md"]
+    assert b"One snapshot" in report_files(replace(study, results=study.last))["table.md"]
+
+
+def test_replicates_are_pooled_and_scored():
+    [[row]] = tables.main_tables(study_of({"a": "both", "b": "both"}, {"bcq": 100.0}))
+    assert (row["Dataset"], row["Return"], row["D4RL score"]) == ("both", "1,500 ± 6,353", "46.7")
+
+
+@pytest.mark.parametrize(
+    ("value", "half", "text"),
+    [(37.7, 0.002, "37.7 ± 0.0"), (-0.3, 572, "0 ± 572"), (1.234, np.nan, "1.23")],
+)
+def test_an_interval_has_its_values_decimals(value, half, text):
+    assert tables.with_interval(Estimate(value, value - half, value + half)) == text
+
+
+def test_a_diverged_run_counts_as_the_worst_across_datasets_and_not_at_all_in_its_row():
+    study = study_of({"a": "a", "b": "b"}, {"steady": 100.0, "wild": 100.0})
+    for table in (study.results, study.runs):
+        table["diverged_at"] = np.where(
+            (table["agent"] == "wild") & (table["seed"] == 0), 70, np.nan
+        )
+    study.results.loc[study.results["diverged_at"].notna(), "return"] = 9999.0
+    row = tables.main_tables(study)[0][-1]
+    assert (row["Return"], row["Best snapshot"], row["Verdict"]) == (
+        "2,000",
+        "2,000",
+        "diverged (1 of 2)",
+    )
+    # On a, all four runs tie at the worst return. On b, steady wins twice and ties twice.
+    beats = aggregates(study).beats
+    assert beats["steady", "wild"].value == 1 - beats["wild", "steady"].value == (0.5 + 0.75) / 2
+
+
+def test_a_large_grid_opens_with_a_matrix_and_data_without_a_simulator_has_its_own_table():
+    study = study_of({"a": "a", "b": "b"}, {f"agent{n}": np.nan for n in range(9)})
+    study.datasets["b"] = replace(
+        study.datasets["b"], summary=study.datasets["b"].summary | {"env": None}
+    )
+    blind = study.results["dataset"] == "b"
+    study.results.loc[blind, ["return", "true_value"]] = np.nan
+    study.results["fqe_value"] = np.where(blind, 7.0, np.nan)
+    simulated, logged = tables.main_tables(study)
+    assert "FQE value" not in simulated[0] and "Return" not in logged[0]
+    page = report_files(study)["index.html"].decode()
+    matrix = page[page.index("Return and verdict") : page.index("Cell by cell")]
+    assert matrix.count("1,000 ± 0") == matrix.count("7.00 ± 0.00") == 9
+
+
+def test_the_true_value_stays_readable_beside_an_estimate_10_000_times_too_large():
+    figure = paper_figure(study_of({"a": "a"}, {"ddpg": 1e6, "bcq": 100.0}))
+    figure.savefig(io.BytesIO())
+    axes = figure.axes[1]
+    heights = (axes.transScale + axes.transLimits).transform([(0, 0), (0, 100), (0, 1e6)])[:, 1]
+    assert heights[1] - heights[0] > 0.25 and heights[2] <= 1
+
+
+def test_users_text_stays_text_and_the_page_needs_no_other_file():
+    study = study_of(
+        {"a_b": "a_b", "c": "c"}, {"x_y": 1.0}, {"source": "<script>alert(1)</script>"}
+    )
+    study.runs["estimates"] = "<b>\n\\input{secret}"
+    files = report_files(study)
+    page = files["index.html"].decode()
+    assert "<script" not in page and "&lt;script&gt;" in page and "too few seeds" in page
+    assert page.count("src=") == page.count('src="data:') == 5 and "href=" not in page
+    assert rb"a\_b" in files["table.tex"] and rb"x\_y" in files["table.md"]
+    assert "<b>\n" not in page and rb"\<b\>" in files["table.md"]
+    assert all(line[:1] == b"%" for line in files["table.tex"].splitlines() if b"secret" in line)
+    for name in ("index.html", "table.md"):
+        assert b"it is not an offline result" in files[name]
+    assert files["figure.pdf"].startswith(b"%PDF")
+
+
+def test_without_a_simulator_agents_are_ranked_by_fqe_but_not_outside_the_data():
+    study = study_of({"a": "a"}, {"low": 1.0, "wild": 9.0, "high": 2.0})
+    study.datasets["a"].summary["env"] = None
+    study.results["fqe_value"] = study.results["value_estimate"]
+    study.results["action_distance"] = np.where(study.results["agent"] == "wild", 1.5, 0.1)
+    [rows] = tables.main_tables(study)
+    assert [row["Agent"] for row in rows] == ["high", "low", "wild"]
+    assert ["outside the data" in row["FQE value"] for row in rows] == [False, False, True]
