@@ -9,9 +9,9 @@ SAC's actor, with critics that are pushed down at all actions and up at the data
 The integral is importance-sampled from a uniform, from π(·|s) and from π(·|s′).
 
 Departures from the authors' code: w is fixed, with no Lagrange form. The cloning term stands in for
-their cloning warm-up, which is longer than a default run; σ² is the batch's mean squared gap, so the
-term is strict where the data is. And the entropy target is low: an actor that must be noisier than
-its data backs up the very actions that are pushed down, and the values fall without end.
+their cloning warm-up, which is longer than a default run; σ² is the batch's mean squared gap, so
+the term is as strict as the data is narrow. And the entropy target is low: an actor that must be
+noisier than its data backs up the very actions that are pushed down, and values fall without end.
 """
 
 import math
