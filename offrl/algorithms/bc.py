@@ -28,7 +28,7 @@ class BC(Agent):
         self.adam = Adam(self.network, config.lr)
 
     def update(self, batch: Batch, noise: Noise) -> Update:
-        output = self.network(batch.observation)
+        output = self.masked(self.network(batch.observation), batch.observation)
         if self.discrete:
             loss = -batch.mean(pick(output.log_softmax(-1), batch.action))
         else:
@@ -37,5 +37,5 @@ class BC(Agent):
         return Update({"policy_loss": loss})
 
     def act(self, observation: Tensor) -> Tensor:
-        output = self.network(observation)
+        output = self.masked(self.network(observation), observation)
         return output.argmax(-1) if self.discrete else output.tanh()

@@ -8,7 +8,6 @@ A pair counts as in B once it has been sampled, so a growing buffer's future sta
 from torch import Tensor
 
 from offrl.algorithms.families.tabular import TableConfig, TabularAgent
-from offrl.blocks.discrete import best_allowed
 from offrl.blocks.learning import td_target
 from offrl.core.agent import Batch, Noise, Update
 from offrl.core.spaces import Spec
@@ -28,4 +27,5 @@ class BCQL(TabularAgent):
         return Update({"critic_loss": batch.mean(error.square())}, error)
 
     def act(self, observation: Tensor) -> Tensor:
-        return best_allowed(self.q(observation), self.q.visited(observation))
+        values = self.q(observation).masked_fill(~self.q.visited(observation), -1e29)
+        return self.masked(values, observation).argmax(-1)

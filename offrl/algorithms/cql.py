@@ -4,14 +4,15 @@ SAC's actor, with critics that are pushed down at all actions and up at the data
 
     y = r + γ·(1 − terminated)·minⱼ Q′ⱼ(s′, a′), a′ ~ π(·|s′)
     each Qⱼ minimises (Qⱼ(s, a) − y)² + w·[log ∫ exp Qⱼ(s, ·) − Qⱼ(s, a)]
-    π maximises minⱼ Qⱼ(s, ã) − α·log π(ã|s) − c·‖π(s) − a‖² / 2σ², ã ~ π(·|s)
+    π maximises minⱼ Qⱼ(s, ã) − α·log π(ã|s) − c·‖π(s) − a‖² / σ⁴, ã ~ π(·|s)
 
 The integral is importance-sampled from a uniform, from π(·|s) and from π(·|s′).
 
 Departures from the authors' code: w is fixed, with no Lagrange form. The cloning term stands in for
 their cloning warm-up, which is longer than a default run; σ² is the batch's mean squared gap, so
-the term is as strict as the data is narrow. And the entropy target is low: an actor that must be
-noisier than its data backs up the very actions that are pushed down, and values fall without end.
+the term binds on an expert's data and all but vanishes on varied data. And the entropy target is
+low: an actor that must be noisier than its data backs up the very actions that are pushed down, and
+values fall without end.
 """
 
 import math
@@ -33,7 +34,7 @@ class CQL(SoftActor):
         target_entropy: Real = -3.0
         conservative_weight: NonNegative = 5.0
         action_samples: Count = 2
-        cloning_weight: NonNegative = 1.0
+        cloning_weight: NonNegative = 0.002
 
     estimates = "a lower bound on the policy's value"
 
@@ -61,5 +62,5 @@ class CQL(SoftActor):
 
     def policy_value(self, batch: Batch, action: Tensor) -> Tensor:
         gap = (self.actor(batch.observation) - batch.action).square()
-        cloning = gap.sum(-1) / (2 * gap.detach().mean() + 1e-6)
+        cloning = gap.sum(-1) / (gap.detach().mean() + 1e-3) ** 2
         return super().policy_value(batch, action) - self.config.cloning_weight * cloning

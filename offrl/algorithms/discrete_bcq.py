@@ -45,7 +45,7 @@ class DiscreteBCQ(Agent):
         target = td_target(batch, config.gamma, next_value)
         value, logits = self.value(state, batch.action), self.imitator(state)
         critic_loss = batch.mean(F.smooth_l1_loss(value, target, reduction="none"))
-        imitation_loss = -batch.mean(pick(logits.log_softmax(-1), batch.action))
+        imitation_loss = -batch.mean(pick(self.masked(logits, state).log_softmax(-1), batch.action))
         penalty = config.logit_penalty * batch.mean(logits.square().mean(-1))
         loss = critic_loss + imitation_loss + penalty
         self.adam.minimise(loss)
@@ -55,7 +55,7 @@ class DiscreteBCQ(Agent):
         return Update(losses, value.detach() - target)
 
     def act(self, observation: Tensor) -> Tensor:
-        logits = self.imitator(observation)
+        logits = self.masked(self.imitator(observation), observation)
         likely = (logits - logits.amax(-1, keepdim=True)).exp() > self.config.threshold
         return best_allowed(self.q(observation), likely)
 

@@ -24,16 +24,20 @@ class DoubleQLearning(TabularAgent):
         self.gamma, self.other = config.gamma, QTable(config, spec)
 
     def update(self, batch: Batch, noise: Noise) -> Update:
-        first, second = self.q(batch.next_observation), self.other(batch.next_observation)
+        next_state = batch.next_observation
+        first, second = self.q(next_state), self.other(next_state)
+        first_choice, second_choice = (
+            self.masked(q, next_state).argmax(-1) for q in (first, second)
+        )
         heads = (noise.uniform(len(batch.reward)) < 0.5).float()
-        first_target = td_target(batch, self.gamma, pick(second, first.argmax(-1)))
-        second_target = td_target(batch, self.gamma, pick(first, second.argmax(-1)))
+        first_target = td_target(batch, self.gamma, pick(second, first_choice))
+        second_target = td_target(batch, self.gamma, pick(first, second_choice))
         error = heads * self.q.learn(batch, first_target, heads)
         error += (1 - heads) * self.other.learn(batch, second_target, 1 - heads)
         return Update({"critic_loss": batch.mean(error.square())}, error)
 
     def act(self, observation: Tensor) -> Tensor:
-        return (self.q(observation) + self.other(observation)).argmax(-1)
+        return self.masked(self.q(observation) + self.other(observation), observation).argmax(-1)
 
     def value(self, observation: Tensor, action: Tensor) -> Tensor:
         return pick(self.q(observation) + self.other(observation), action) / 2

@@ -49,7 +49,8 @@ class DQN(Agent):
         self.q_target, self.adam = Target(self.q), Adam(self.q, config.lr)
 
     def update(self, batch: Batch, noise: Noise) -> Update:
-        next_value = bootstrap(self.config, self.q, self.q_target, batch.next_observation).mean(0)
+        next_state = batch.next_observation
+        next_value = bootstrap(self.config, self.q, self.q_target, next_state, self.masked).mean(0)
         target = td_target(batch, self.config.gamma, next_value)
         loss, td_error = td_loss(batch, self.value(batch.observation, batch.action), target)
         self.adam.minimise(loss)
@@ -60,7 +61,7 @@ class DQN(Agent):
         return {}
 
     def act(self, observation: Tensor) -> Tensor:
-        choices = self.q(observation).argmax(-1)
+        choices = self.masked(self.q(observation), observation).argmax(-1)
         return choices[0] if self.discrete else choices.t() * 2 / (self.config.bins - 1) - 1
 
     def value(self, observation: Tensor, action: Tensor) -> Tensor:

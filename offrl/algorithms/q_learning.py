@@ -22,7 +22,9 @@ class QLearning(TabularAgent):
         self.q_target = Target(self.q)
 
     def update(self, batch: Batch, noise: Noise) -> Update:
-        next_value = bootstrap(self.config, self.q, self.q_target, batch.next_observation)
+        next_value = bootstrap(
+            self.config, self.q, self.q_target, batch.next_observation, self.masked
+        )
         error = self.q.learn(batch, td_target(batch, self.config.gamma, next_value))
         return Update({"critic_loss": batch.mean(error.square())}, error)
 

@@ -83,4 +83,6 @@ def _unmet_need(algorithm: type[Agent], spec: Spec) -> str | None:
         return f"{algorithm.actions} actions, and these are {spec.action}"
     if algorithm.observations == "discrete" and not spec.observation.discrete:
         return f"discrete observations, and these are {spec.observation}"
+    if algorithm.estimates and not spec.objective:
+        return "rewards, and this data has none (`columns` can name a `reward` or a `cost`)"
     return None

@@ -1,3 +1,4 @@
+import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,6 +14,7 @@ from offrl.datasets.importing import ImportedLog
 from offrl.datasets.options import ImportOptions, Selection
 from offrl.datasets.parquet import is_buffer, read_buffer
 from offrl.datasets.selection import Selected, Source
+from offrl.datasets.summary import describe_provenance
 
 Data: TypeAlias = Buffer | str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any]
 
@@ -43,6 +45,8 @@ def load_dataset(source: Data, **settings: Any) -> Buffer:
         rows = ImportedLog(given, options)
     if "growing" not in settings and rows.header.grows_from:
         options = options.model_copy(update={"growing": True})
+    for key, value in describe_provenance(rows.header.provenance):
+        logging.getLogger(__name__).info("%s: %s", key, value)
     return Selected(rows, options).load(options.restore)
 
 

@@ -1,6 +1,7 @@
 """Choosing among discrete actions, and the targets of Q-learning."""
 
 import math
+from collections.abc import Callable
 from typing import Literal
 
 from torch import Tensor, nn
@@ -18,6 +19,7 @@ def best_allowed(values: Tensor, allowed: Tensor) -> Tensor:
     return values.masked_fill(~allowed, -math.inf).argmax(-1)
 
 
+Masked = Callable[[Tensor, Tensor], Tensor]
 TargetKind = Literal["plain", "target_network", "double"]
 
 
@@ -32,7 +34,10 @@ class TargetConfig(AgentConfig):
         return 1.0 if self.target_period else self.tau
 
 
-def bootstrap(config: TargetConfig, online: nn.Module, target: nn.Module, state: Tensor) -> Tensor:
-    """The next state's value: one network chooses the action, and one values it."""
+def bootstrap(
+    config: TargetConfig, online: nn.Module, target: nn.Module, state: Tensor, masked: Masked
+) -> Tensor:
+    """The next state's value: one network chooses an allowed action, and one values it."""
     values = (online if config.target == "plain" else target)(state)
-    return pick(values, online(state).argmax(-1)) if config.target == "double" else values.amax(-1)
+    scores = online(state) if config.target == "double" else values
+    return pick(values, masked(scores, state).argmax(-1))

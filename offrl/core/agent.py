@@ -113,8 +113,19 @@ class Agent(nn.Module):
         super().__init_subclass__()
         cls.replayable = vars(cls).get("replayable", cls.__module__.startswith("offrl."))
 
+    permissions: Tensor | None
+
     def __init__(self, config: Any, spec: Spec) -> None:
         super().__init__()
+        permissions = torch.from_numpy(spec.permissions()) if spec.allowed_by else None
+        self.register_buffer("permissions", permissions, persistent=False)
+
+    def masked(self, scores: Tensor, observation: Tensor) -> Tensor:
+        """Scores [..., batch, actions], made hopeless for actions that are not allowed there."""
+        if self.permissions is None:
+            return scores
+        allowed = observation @ self.permissions[:-1] + self.permissions[-1] > 0.5
+        return scores.masked_fill(~allowed, -1e30)
 
     def update(self, batch: Batch, noise: Noise) -> Update:
         raise NotImplementedError

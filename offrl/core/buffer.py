@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ from offrl.core.settings import Settings
 from offrl.core.spaces import Space, Spec
 
 Array = NDArray[Any]
+OPTIONAL_COLUMNS = ("propensity", "dropped_reward")  # each with one float32 for each row
 
 
 class Header(Settings):
@@ -18,7 +19,7 @@ class Header(Settings):
     provenance: dict[str, Any] = {}
     # A growing buffer shows more rows as training goes on, starting with this many.
     grows_from: int | None = None
-    # The last rows of episodes that collection cut short, whose returns therefore mean nothing.
+    # The last rows of episodes that the log has only a part of, whose returns mean nothing.
     cut_rows: tuple[int, ...] = ()
 
     def visible_rows(self, rows: int, update: int, updates: int) -> int:
@@ -40,9 +41,14 @@ class Buffer:
     terminated: Array
     truncated: Array
     sim_state: Array | None = None
+    propensity: Array | None = None  # the chance that the logger gave its discrete action
+    # On an episode's last row: what a further row paid, which lacked its next observation.
+    dropped_reward: Array | None = None
 
     @classmethod
-    def allocate(cls, header: Header, rows: int, sim_state_size: int = 0) -> Self:
+    def allocate(
+        cls, header: Header, rows: int, sim_state_size: int = 0, optional: Collection[str] = ()
+    ) -> Self:
         def column(space: Space) -> Array:
             if space.discrete:
                 return np.zeros(rows, np.int64)
@@ -57,11 +63,12 @@ class Buffer:
             terminated=np.zeros(rows, bool),
             truncated=np.zeros(rows, bool),
             sim_state=np.zeros((rows, sim_state_size)) if sim_state_size else None,
+            **{name: np.zeros(rows, np.float32) for name in OPTIONAL_COLUMNS if name in optional},
         )
 
     @classmethod
     def concatenate(cls, header: Header, parts: Sequence["Buffer"]) -> Self:
-        names = parts[0].columns
+        names = [name for name in parts[0].columns if all(name in p.columns for p in parts)]
         return cls(header, **{c: np.concatenate([p.columns[c] for p in parts]) for c in names})
 
     def __repr__(self) -> str:
@@ -98,7 +105,13 @@ class Buffer:
     def episode_returns(self) -> Array:
         """The undiscounted return of each whole episode."""
         returns = np.add.reduceat(self.reward, self.episode_starts(), dtype=np.float64)
-        return returns[~np.isin(np.flatnonzero(self.ends), self.header.cut_rows)]
+        if self.dropped_reward is not None:
+            returns += self.dropped_reward[self.ends]
+        return returns[self.whole_episodes() & bool(self.header.spec.objective)]
+
+    def whole_episodes(self) -> Array:
+        """For each episode, whether the log has all of it."""
+        return ~np.isin(np.flatnonzero(self.ends), self.header.cut_rows)
 
 
 def action_distance(chosen: Array, logged: Array, space: Space) -> Array:

@@ -37,3 +37,14 @@ def needs_extra(extra: str) -> Iterator[None]:
         raise UserError(
             f"{error.name or extra} is not installed; install offrl with its `{extra}` extra"
         ) from error
+
+
+def refuse_all(faults: Iterable[str]) -> None:
+    """Names every fault at once, so that nobody has to mend them one run at a time."""
+    if found := list(faults):
+        more = [f"and {len(found) - 20} more"] * (len(found) > 20)
+        raise UserError(
+            found[0]
+            if len(found) == 1
+            else "\n  ".join([f"{len(found)} faults:", *found[:20], *more])
+        )

@@ -1,11 +1,11 @@
-"""Any supported file as a source of checked transitions."""
+"""Any supported source as checked transitions."""
 
 import contextlib
 import csv
 import math
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +14,15 @@ import pyarrow as pa
 
 from offrl.core.buffer import Array, Buffer, Header
 from offrl.core.errors import UserError, error_context
-from offrl.core.spaces import EnvSpec, Space
+from offrl.core.spaces import EnvSpec, Feature, Spec
 from offrl.datasets.episodes import find_transitions
 from offrl.datasets.inference import check_shapes, infer_spec
-from offrl.datasets.log import Log
-from offrl.datasets.options import ImportOptions
-from offrl.datasets.readers import arrays, tabular
+from offrl.datasets.log import WINDOW, Log, Need
+from offrl.datasets.options import ImportOptions, Selection
+from offrl.datasets.readers.sources import read_log
+from offrl.datasets.rows import RowReader
 from offrl.simulators.simulator import Simulator
 
-_READERS = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), tabular.read_csv),
-    **dict.fromkeys((".parquet", ".pq"), tabular.read_parquet),
-    **dict.fromkeys((".hdf5", ".h5", ".hdf"), arrays.read_hdf5),
-    ".npz": arrays.read_npz,
-}
 _DAMAGE = (
     OSError,
     EOFError,
@@ -38,26 +33,65 @@ _DAMAGE = (
     zlib.error,
     pa.ArrowException,
 )
-_ROUNDING = 1e-5  # of the action range: an action this far outside is put on the bound
 
 
-def _read(path: Any, options: ImportOptions) -> Log:
-    if isinstance(path, Mapping):
-        return arrays.read_mapping(path, options)
-    if not isinstance(path, Path):
-        return tabular.read_frame(path, options)
-    if not path.exists():
-        raise UserError("no such file or folder")
-    for folder in (path, path / "data"):
-        if (folder / "metadata.json").is_file():
-            from offrl.datasets.readers.minari_data import read_minari
+class ImportedLog:
+    """`source` is a file, a folder, a DataFrame, or a dict of arrays."""
 
-            return read_minari(folder)
-    if path.is_dir():
-        return arrays.read_npy_set(path, options)
-    if path.suffix.lower() not in _READERS:
-        raise UserError(f"unknown kind of file; use a folder, or one of {', '.join(_READERS)}")
-    return _READERS[path.suffix.lower()](path, options)
+    def __init__(self, source: Any, options: ImportOptions) -> None:
+        self.label = str(source) if isinstance(source, Path) else "data"
+        rows, fraction = (
+            (options.rows, options.fraction) if isinstance(options, Selection) else (None, None)
+        )
+        with naming_faults(self.label):
+            if not (rows and not fraction and self._try_head(source, options, rows)):
+                self._open(source, options, Need(is_part=bool(rows or fraction)))
+
+    def _try_head(self, source: Any, options: ImportOptions, rows: int) -> bool:
+        """Reads only the source's start, which is enough if its rows there are in order."""
+        head = 2 * rows + WINDOW
+        try:
+            self._open(source, options, Need(head, is_part=True))
+        except UserError:
+            return False  # it may be the cut that confuses it
+        is_whole, found = len(self.log) < head, self.transitions
+        return is_whole or (
+            found.is_in_file_order and len(found.rows) > max(rows, 2 * self.ends.sum())
+        )
+
+    def _open(self, source: Any, options: ImportOptions, need: Need) -> None:
+        self.log = log = read_log(source, options, need)
+        check_shapes(log, need)
+        env = _environment(log.env, options)
+        simulator = Simulator(env) if env else None
+        _refuse_idle_settings(log, options, simulator.spec if simulator else None)
+        time_limit = options.time_limit or (simulator.time_limit if simulator else log.time_limit)
+        self.transitions = found = find_transitions(log, options, time_limit)
+        spec = (
+            _beside_simulator(simulator.spec, log) if simulator else infer_spec(log, found, options)
+        )
+        objective = next((role for role in ("reward", "cost") if role in log.roles), None)
+        stated = (
+            log.header.spec.model_dump(include={"objective", "allowed_by"}) if log.header else {}
+        )
+        spec = spec.model_copy(update={"objective": objective} | stated)
+        self.ends = found.terminated | found.truncated
+        self.header = Header(
+            spec=spec,
+            provenance={
+                "source": Path(self.label).name,
+                "format": log.format,
+                **_roles(log),
+                **log.provenance,
+                **found.notes,
+            },
+            cut_rows=tuple(np.flatnonzero(found.cut).tolist()),
+        )
+        self._reader = RowReader(log, found, self.header)
+
+    def __getitem__(self, index: Array) -> Buffer:
+        with naming_faults(self.label):
+            return self._reader.read(index)
 
 
 def _environment(stated: EnvSpec | None, options: ImportOptions) -> EnvSpec | None:
@@ -70,115 +104,96 @@ def _environment(stated: EnvSpec | None, options: ImportOptions) -> EnvSpec | No
     return env
 
 
-class ImportedLog:
-    """`source` is a file, a folder, a DataFrame, or a dict of arrays."""
-
-    def __init__(self, source: Any, options: ImportOptions) -> None:
-        self.label = str(source) if isinstance(source, Path) else "data"
-        with self._naming_faults():
-            self.log = log = _read(source, options)
-            check_shapes(log)
-            env = _environment(log.env, options)
-            simulator = Simulator(env) if env else None
-            time_limit = options.time_limit or (simulator.time_limit if simulator else None)
-            self.transitions = found = find_transitions(log, time_limit, options.done_means)
-            spec = simulator.spec if simulator else infer_spec(log, found.rows, options)
-        self.ends = found.terminated | found.truncated
-        self.header = Header(
-            spec=spec,
-            provenance={
-                "source": Path(self.label).name,
-                "format": log.format,
-                **log.provenance,
-                **found.notes,
-            },
-            cut_rows=tuple(np.flatnonzero(found.cut).tolist()),
-        )
-
-    def __getitem__(self, index: Array) -> Buffer:
-        found, spec, roles = self.transitions, self.header.spec, self.log.roles
-        rows = found.rows[index]
-        following = (
-            ("next_observation", rows)
-            if "next_observation" in roles
-            else ("observation", found.next_rows[index])
-        )
-        with self._naming_faults():
-            return Buffer(
-                self.header,
-                observation=self._in_space("observation", rows, spec.observation),
-                action=self._in_space("action", rows, spec.action),
-                reward=self._finite("reward", rows, np.float32)[:, 0],
-                next_observation=self._in_space(*following, spec.observation),
-                terminated=found.terminated[index],
-                truncated=found.truncated[index],
-                sim_state=self._finite("sim_state", rows, np.float64)
-                if "sim_state" in roles
-                else None,
-            )
-
-    def _finite(self, role: str, rows: Array, dtype: Any) -> Array:
-        values = self.log.read(role, rows, dtype)
-        problem = "is empty, not a number, infinite or too large for float32"
-        self._refuse(role, rows, values, ~np.isfinite(values), problem)
-        return values
-
-    def _in_space(self, role: str, rows: Array, space: Space) -> Array:
-        values = self._finite(role, rows, np.float32)
-        if space.parts and all(key for _, key in self.log.roles[role]):
-            values = self._in_key_order(role, rows, values, space)
-        if values.shape[1] != (1 if space.discrete else space.size):
+def _beside_simulator(spec: Spec, log: Log) -> Spec:
+    """Its spaces are the simulator's, and a table only lends them its columns' names."""
+    log.roles.pop("allowed", None)
+    if not spec.action.discrete:
+        log.roles.pop("propensity", None)
+    named = {}
+    for role in ("observation", "action") if log.is_table and not log.header else ():
+        space, names = getattr(spec, role), [name for name, _ in log.roles[role]]
+        for name in filter(log.labels.__contains__, names):
             raise UserError(
-                f"column '{self.log.column_at(role)}': each {role} has {values.shape[1]} values, "
-                f"which does not fit {space}; check the env and the columns"
+                f"column '{name}' holds text, and {spec.env and spec.env.id} has only numbers; "
+                "set `env: null`"
             )
-        if space.discrete:
-            known = np.isin(values, np.arange(space.size) + space.start)
-            self._refuse(role, rows, values, ~known, f"is not in {space}")
-            return values[:, 0].astype(np.int64)
-        if space.low is None or space.high is None:
-            return values
-        low, high = np.array(space.low, np.float32), np.array(space.high, np.float32)
-        inside = values.clip(low, high)
-        outside = np.abs(values - inside) > _ROUNDING * (high - low)
-        self._refuse(role, rows, values, outside, f"is outside the action bounds {low} to {high}")
-        return inside
+        features = tuple(Feature(name=n, width=math.prod(log.arrays[n].shape[1:])) for n in names)
+        named[role] = space if space.parts else space.model_copy(update={"features": features})
+    return spec.model_copy(update=named)
 
-    def _in_key_order(self, role: str, rows: Array, values: Array, space: Space) -> Array:
-        """Flattens a Dict observation as Gymnasium does: in its keys' order, a Discrete one-hot."""
-        parts = self.log.roles[role]
-        edges = np.cumsum([math.prod(self.log.arrays[name].shape[1:]) for name, _ in parts])
-        found = {
-            key: (name, part)
-            for (name, key), part in zip(parts, np.split(values, edges[:-1], axis=1), strict=True)
+
+def _refuse_idle_settings(log: Log, options: ImportOptions, simulated: Spec | None) -> None:
+    """A setting is obeyed or refused, never ignored."""
+    idle: dict[str, str] = {}
+    if not log.is_table:
+        idle |= dict.fromkeys(["decimal", "categories", "day_first"], "this is no table")
+    if "time" not in log.roles:
+        idle |= dict.fromkeys(["max_gap", "day_first"], "there is no time column")
+    if not {"terminated", "done", "not_done"} & log.roles.keys():
+        idle["repeated_flags"] = "there is no column of end flags"
+    if log.header:
+        checked = [
+            "one_step",
+            "reverse",
+            "envs",
+            "jumps",
+            "padding",
+            "repeated_flags",
+            "categories",
+        ]
+        idle |= dict.fromkeys(checked, "this is a buffer already; import its source with it")
+    if simulated:
+        seen, done = simulated.observation, simulated.action
+        fitting: dict[str, list[Any]] = {
+            "discrete_observations": [seen.discrete and seen.size],
+            "discrete_actions": [done.discrete, done.discrete and done.size],
+            **{
+                f"action_{k}": [list(b or ()), list(set(b or ()))]
+                for k, b in (("low", done.low), ("high", done.high))
+            },
         }
-        if found.keys() != {key for key, _ in space.parts}:
-            wanted = ", ".join(key for key, _ in space.parts)
-            raise UserError(f"its {role} has the keys {', '.join(found)}, and should have {wanted}")
-        ordered = []
-        for key, width in space.parts:
-            name, part = found[key]
-            if part.shape[1] == 1 < width:
-                part = (part == np.arange(width)).astype(np.float32)
-                if not part.any(1).all():
-                    self.log.refuse(
-                        name, rows[part.any(1).argmin()], f"is not in Discrete({width})"
-                    )
-            ordered.append(part)
-        return np.concatenate(ordered, axis=1)
+        idle |= {
+            key: f"the env has {simulated}"
+            for key, fits in fitting.items()
+            if getattr(options, key) not in fits
+        }
+        if options.columns.get("allowed"):
+            raise UserError(
+                "columns.allowed: a simulator's observations cannot carry it; set `env: null`"
+            )
+        if options.columns.get("propensity") and not done.discrete:
+            raise UserError(f"columns.propensity: it needs discrete actions, and these are {done}")
+    for key, reason in idle.items():
+        if getattr(options, key) != ImportOptions.model_fields[key].default:
+            raise UserError(f"{key}: it cannot apply, because {reason}; remove it")
 
-    def _refuse(self, role: str, rows: Array, values: Array, wrong: Array, problem: str) -> None:
-        if wrong.any():
-            row, position = np.argwhere(wrong)[0]
-            column = self.log.column_at(role, position)
-            self.log.refuse(column, rows[row], f"{values[row, position]:g} {problem}")
 
-    @contextlib.contextmanager
-    def _naming_faults(self) -> Iterator[None]:
-        with error_context(self.label):
-            try:
-                yield
-            except UserError:
-                raise
-            except _DAMAGE as error:
-                raise UserError(f"it is damaged, cut off or of another format: {error}") from error
+def _roles(log: Log) -> dict[str, Any]:
+    """Which column took which role, and which took none."""
+    roles = {
+        role: names
+        for role, parts in log.roles.items()
+        if (names := [name.strip() for name, _ in parts if not name.startswith("(")])
+    }
+    if "cost" not in roles:
+        roles.setdefault("reward", [])
+    used = {
+        part for names in roles.values() for name in names for part in (name, *name.split(" + "))
+    }
+    used |= set(log.provenance.get("allowed_by_state", ()))
+    return (
+        {}
+        if log.header
+        else {"columns": roles, "left_out": [name for name in log.names if name not in used]}
+    )
+
+
+@contextlib.contextmanager
+def naming_faults(label: str) -> Iterator[None]:
+    with error_context(label):
+        try:
+            yield
+        except UserError:
+            raise
+        except _DAMAGE as error:
+            raise UserError(f"it is damaged, cut off or of another format: {error}") from error

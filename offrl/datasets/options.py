@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StrictStr
 
-from offrl.core.settings import Count, Flag, Fraction, Natural, Real, Settings
+from offrl.core.settings import Count, Flag, Fraction, Natural, Positive, Real, Settings
 from offrl.core.spaces import EnvSpec
 
 
@@ -29,17 +29,29 @@ def _listed(value: Any) -> Any:
 class ImportOptions(OwnEnv):
     """What a file does not say about itself."""
 
-    columns: dict[str, StrictStr | list[StrictStr]] = {}
+    columns: dict[str, StrictStr | list[StrictStr] | dict[Any, StrictStr] | None] = {}
+    categories: Annotated[
+        list[StrictStr], BeforeValidator(_listed)
+    ] = []  # though they hold numbers
     # Why an episode ended where the file has only `done`: at this length it was cut off…
     time_limit: Count | None = None
     # …or every such end means this.
     done_means: Literal["terminated", "truncated"] | None = None
     # Without an environment: the number of discrete values, or the bounds of continuous actions.
-    discrete_actions: Count | None = None
+    discrete_actions: Count | Flag | None = None
     discrete_observations: Count | None = None
     action_low: Annotated[list[Real], BeforeValidator(_listed)] | None = None
     action_high: Annotated[list[Real], BeforeValidator(_listed)] | None = None
     decimal: Literal[".", ","] | None = None
+    day_first: Flag | None = None
+    max_gap: Positive | StrictStr | None = None  # in the time column's units, or such as "3 days"
+    # Each of these settles a doubt that the data itself raises.
+    one_step: Flag | None = None
+    reverse: Flag = False
+    envs: Count | None = None  # this many environments took turns, row by row
+    jumps: Literal["cut", "ignore"] | None = None
+    padding: Literal["drop", "keep"] | None = None
+    repeated_flags: Literal["first", "last", "each"] | None = None
 
 
 class Selection(Settings):

@@ -14,7 +14,7 @@ from offrl.core.buffer import Array, Buffer, Header
 from offrl.core.errors import UserError
 from offrl.core.memory import require_memory
 
-FORMAT = 1
+FORMAT = 2
 METADATA_KEY = b"offrl"
 ROW_GROUP = 65_536
 _READ_ROWS = 8192  # few enough to stay in the cache
@@ -86,7 +86,7 @@ def read_buffer(path: Path, *, sim_state: bool = False) -> Buffer:
         schema = file.schema_arrow
         width = schema.field("sim_state").type.list_size if sim_state and _has_states(file) else 0
         require_memory(rows * (header.spec.row_bytes + 8 * width), str(path))
-        buffer, start = Buffer.allocate(header, rows, width), 0
+        buffer, start = Buffer.allocate(header, rows, width, schema.names), 0
         for part in file.iter_batches(_READ_ROWS, columns=list(buffer.columns)):
             for name, column in buffer.columns.items():
                 column[start : start + len(part)] = _numpy(part[name])

@@ -1,7 +1,7 @@
-"""Some or all of the rows of one source or of several, read a part at a time."""
+"""Some or all of the rows of a source, read a part at a time."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -11,6 +11,7 @@ import numpy as np
 from offrl.core.buffer import Array, Buffer, Header
 from offrl.core.errors import UserError
 from offrl.core.files import atomic
+from offrl.core.memory import require_memory
 from offrl.core.settings import derive_seed
 from offrl.datasets.options import Selection
 from offrl.datasets.parquet import ROW_GROUP, write_buffer
@@ -50,6 +51,9 @@ class Selected:
         if (rows := selection.rows) is not None and rows > len(index):
             raise UserError(f"rows is {rows:,}, but there are only {len(index):,}; lower it")
         self.source, self.index = source, index[:rows]
+        require_memory(
+            len(self.index) * header.spec.row_bytes, f"a buffer of {len(self.index):,} rows"
+        )
         cut = np.isin(self.index, np.array(header.cut_rows, int), kind="table")
         cut[-1] |= not ends[self.index[-1]]
         provenance = dict(provenance) | selection.model_dump(
@@ -89,57 +93,9 @@ class Selected:
         buffer, start = None, 0
         for part in self.parts(sim_state):
             width = 0 if part.sim_state is None else part.sim_state.shape[1]
-            buffer = buffer or Buffer.allocate(self.header, len(self.index), width)
+            buffer = buffer or Buffer.allocate(self.header, len(self.index), width, part.columns)
             for name, column in buffer.columns.items():
                 column[start : start + len(part)] = part.columns[name]
             start += len(part)
         assert buffer
         return buffer
-
-
-class Mixed:
-    """Sources of one problem, one after the other."""
-
-    def __init__(self, sources: Sequence[Source]) -> None:
-        specs = [source.header.spec for source in sources]
-        # Without a simulator, each source's bounds are only the range of its own actions.
-        plain = [
-            s.model_copy(update={"action": s.action.model_copy(update={"low": None, "high": None})})
-            for s in specs
-        ]
-        if any(spec != plain[0] for spec in plain):
-            found = " and ".join(
-                f"{s.env.id if s.env else 'no env'} ({s.observation}, {s.action})" for s in specs
-            )
-            raise UserError(f"only data of one problem can be mixed, and these are {found}")
-        spec = specs[0]
-        if not spec.action.discrete:
-            low = tuple(np.min([s.action.low or () for s in specs], axis=0).tolist())
-            high = tuple(np.max([s.action.high or () for s in specs], axis=0).tolist())
-            action = spec.action.model_copy(update={"low": low, "high": high})
-            spec = spec.model_copy(update={"action": action})
-        self.sources = sources
-        self.ends = np.concatenate([source.ends for source in sources])
-        self.offsets = np.cumsum([0, *(len(source.ends) for source in sources)])
-        states = [source[np.arange(1)].sim_state for source in sources]
-        widths = {None if state is None else state.shape[1] for state in states}
-        self.keeps_states = len(widths) == 1
-        self.header = Header(
-            spec=spec,
-            provenance={"mixed": [source.header.provenance for source in sources]},
-            cut_rows=tuple(
-                int(offset + row)
-                for source, offset in zip(sources, self.offsets, strict=False)
-                for row in source.header.cut_rows
-            ),
-        )
-
-    def __getitem__(self, rows: Array) -> Buffer:
-        groups = np.split(rows, np.searchsorted(rows, self.offsets[1:-1]))
-        parts = [
-            source[group - offset]
-            for source, group, offset in zip(self.sources, groups, self.offsets, strict=False)
-            if len(group)
-        ]
-        parts = parts if self.keeps_states else [replace(part, sim_state=None) for part in parts]
-        return Buffer.concatenate(self.header, parts)

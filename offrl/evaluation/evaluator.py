@@ -11,6 +11,8 @@ from offrl.core.buffer import Array, Buffer, action_distance
 from offrl.core.errors import DivergedError
 from offrl.core.ranks import rank_correlation
 from offrl.core.settings import derive_seed
+from offrl.core.spaces import Spec
+from offrl.datasets.features import action_codes, decode, labelled
 from offrl.evaluation.finite_mdp import FiniteMDP, extrapolation_error
 from offrl.evaluation.fqe import FittedQ
 from offrl.evaluation.settings import EvaluateSettings, FQESettings
@@ -45,7 +47,11 @@ class Evaluator:
         self.settings, self.buffer, self.sim_states = settings, buffer, sim_states or {}
         env = buffer.header.spec.env
         self.simulators = SimulatorPool(env) if env else None
-        self.fqe = settings.fqe or (None if env else FQESettings())
+        self.fqe = (
+            (settings.fqe or (None if env else FQESettings()))
+            if buffer.header.spec.objective
+            else None
+        )
         self.table = transition_table(env) if env else None
         self.true_value_from: str | None = None
         if self.table and self.table.explains(buffer):
@@ -97,7 +103,9 @@ class Evaluator:
                 observations, values = values_from_starts(self.simulators, act, gamma, count, seed)
                 actions, pairs = act(observations), {"true_value": values}
         if isinstance(policy, Policy) and policy.agent.estimates:
-            pairs["value_estimate"] = policy.value(observations, actions).astype(np.float64)
+            pairs["value_estimate"] = _estimates(policy, spec, observations, actions).astype(
+                np.float64
+            )
             if not np.isfinite(pairs["value_estimate"]).all():
                 raise DivergedError("the critic's estimates are not finite")
         if self.fqe and with_fqe:
@@ -127,6 +135,14 @@ class Evaluator:
             values = values_from_starts(self.simulators, act, gamma, count, seed)[1]
             metrics["true_start_value"] = float(values.mean())
         return metrics
+
+
+def _estimates(policy: Policy, spec: Spec, observations: Array, actions: Array) -> Array:
+    if policy.spec == spec or not (policy.spec.observation.features and spec.observation.features):
+        return policy.encoded_value(
+            observations, action_codes(labelled(actions, spec.action), policy.spec.action)
+        )
+    return policy.value(decode(observations, spec.observation), labelled(actions, spec.action))
 
 
 def _pair_metrics(pairs: Pairs) -> Metrics:

@@ -6,20 +6,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 
 from offrl.core.buffer import Array
 from offrl.core.errors import UserError, needs_extra
 from offrl.core.spaces import Space, Spec
-from offrl.policies.inputs import checked_batch
+from offrl.datasets.features import action_codes, labelled
+from offrl.policies.inputs import act_on, adapted, checked_batch
 from offrl.policies.policy import Policy
 from offrl.simulators.exploration import Act
 
+_KEY = "offrl"  # of the metadata that describes its columns and labels
 _INPUT_TYPES = {"tensor(double)": np.float64, "tensor(int64)": np.int64}
 
 
 class OnnxPolicy:
-    """A policy from elsewhere. It only acts, and learns its spaces from the data that it meets."""
+    """A policy from elsewhere. It only acts."""
 
     def __init__(self, model: bytes) -> None:
         with needs_extra("onnx"):
@@ -35,22 +36,31 @@ class OnnxPolicy:
             raise UserError(f"cannot load the ONNX policy: {error}") from error
         self.input, *others = inputs = self.session.get_inputs()
         self.output = self.session.get_outputs()[0].name
+        described = self.session.get_modelmeta().custom_metadata_map.get(_KEY)
+        self.spec = Spec.model_validate_json(described) if described else None
         self.takes = ", ".join(f"{entry.name} {entry.shape}" for entry in inputs)
         if others or not all(isinstance(size, int) for size in self.input.shape[1:]):
             raise UserError(f"the ONNX policy takes {self.takes}, not [batch, observations]")
 
-    def act(self, observations: ArrayLike) -> Array:
-        """The action for one observation, or for each of a batch, as the file gives it."""
+    def act(self, observations: Any) -> Any:
+        """As `Policy.act` for a file that offrl wrote, and else on plain arrays."""
+        if self.spec:
+            return act_on(observations, self.spec, self._acting(self.spec))
         if not (shape := self.input.shape[1:]):
             return self._run(np.atleast_1d(observations))[... if np.ndim(observations) else 0]
         batch, is_single = checked_batch(observations, Space(size=shape[0]), "observations")
         return self._run(batch)[0 if is_single else ...]
 
     def acting_in(self, spec: Spec, seed: int = 0) -> Act:
+        if self.spec:
+            return adapted(self._acting(self.spec), self.spec, spec)
         if self.input.shape[1:] != ([] if spec.observation.discrete else [spec.observation.size]):
             raise UserError(
                 f"the ONNX policy takes {self.takes}, but observations are {spec.observation}"
             )
+        return self._acting(spec)
+
+    def _acting(self, spec: Spec) -> Act:
         space = spec.action
         low, high = (np.array(bound or (), np.float32) for bound in (space.low, space.high))
 
@@ -61,7 +71,7 @@ class OnnxPolicy:
                     f"the ONNX policy gives {actions.shape[1:]}, but actions are {space}"
                 )
             if space.discrete:
-                return actions.ravel().astype(np.int64)
+                return action_codes(actions.ravel(), space).astype(np.int64)
             # Gaussian policies leave it to the caller to keep within the bounds.
             return actions.reshape(len(observations), -1).astype(np.float32).clip(low, high)
 
@@ -91,7 +101,11 @@ class _Guarded(torch.nn.Module):
         else:
             sound = (observation - observation).sum(-1) == 0
         if done.discrete:
-            return torch.where(sound, self.policy(observation), done.start - 1)
+            actions, lowest = self.policy(observation), done.start
+            values = labelled(np.arange(done.size), done)
+            if done.labels and values.ndim == 1 and values.dtype.kind in "if":  # such as prices
+                actions, lowest = torch.from_numpy(values)[actions], values.min().item()
+            return torch.where(sound, actions, lowest - 1)
         return torch.where(sound[:, None], self.policy(observation), torch.nan)
 
 
@@ -99,7 +113,7 @@ def onnx_bytes(policy: Policy) -> bytes:
     if policy.agent.is_random:
         raise UserError("the random agent has no policy to export")
     with needs_extra("onnx"):
-        import onnx  # noqa: F401
+        import onnx
 
     space = policy.spec.observation
     example = torch.full((2,), space.start) if space.discrete else torch.zeros(2, space.size)
@@ -115,4 +129,6 @@ def onnx_bytes(policy: Policy) -> bytes:
             dynamic_axes={"observation": {0: "batch"}, "action": {0: "batch"}},
             dynamo=False,
         )
-    return file.getvalue()
+    model = onnx.load_from_string(file.getvalue())
+    onnx.helper.set_model_props(model, {_KEY: policy.spec.model_dump_json(exclude_defaults=True)})
+    return model.SerializeToString()

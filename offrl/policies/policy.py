@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from offrl.algorithms.registry import find_algorithm, resolve
@@ -19,10 +18,10 @@ from offrl.core.files import local_path, write_atomically
 from offrl.core.settings import Recipe
 from offrl.core.spaces import Spec
 from offrl.engine.numerics import drawing_from, repeatable
-from offrl.policies.inputs import checked_batch
+from offrl.policies.inputs import act_on, actions_from, adapted, observations_from
 from offrl.policies.scaling import Scaling
 from offrl.policies.snapshots import State, encode
-from offrl.simulators.exploration import UNIFORM, Act, exploring
+from offrl.simulators.exploration import Act, at_random
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,19 +63,14 @@ class Policy(nn.Module):
     def forward(self, observation: Tensor) -> Tensor:
         return self.scaling.raw_action(self.agent.act(self.scaling.observation(observation)))
 
-    def act(self, observations: ArrayLike) -> Array:
-        """The action for one observation, or for each of a batch."""
-        batch, is_single = checked_batch(observations, self.spec.observation, "observations")
-        actions = self.acting_in(self.spec, self._rng)(batch)
-        return actions[0] if is_single else actions
+    def act(self, observations: Any) -> Any:
+        """For one observation or many: a table with the log's own columns, or an array."""
+        return act_on(observations, self.spec, self.acting_in(self.spec, self._rng))
 
     def acting_in(self, spec: Spec, seed: int | np.random.Generator = 0) -> Act:
-        """`act` for sound batches of this problem. Only the random agent uses the seed."""
-        if spec is not self.spec and str(spec) != str(self.spec):
-            raise UserError(f"the policy is for {self.spec}, and this problem is {spec}")
-        if self.agent.is_random:
-            return exploring(self._act, self.spec.action, UNIFORM, seed)
-        return self._act
+        """`act` for sound, encoded batches of this problem. Only the random agent uses the seed."""
+        act = at_random(self.spec, seed) if self.agent.is_random else self._act
+        return act if spec is self.spec else adapted(act, self.spec, spec)
 
     def _act(self, observations: Array) -> Array:
         with self._evaluating():
@@ -90,20 +84,26 @@ class Policy(nn.Module):
             inputs = self.scaling.observation(self._tensor(observations))
             return self.scaling.raw_action(self.agent.sample(inputs, noise)).cpu().numpy()
 
-    def value(self, observations: ArrayLike, actions: ArrayLike | None = None) -> Array:
+    def value(self, observations: Any, actions: Any = None) -> Array:
         """The critic's estimates in the data's reward units, by default of the policy's actions."""
         if not self.agent.estimates:
             raise UserError(f"{self.recipe.algorithm} has no critic, so it has no value to give")
-        seen, is_single = checked_batch(observations, self.spec.observation, "observations")
-        done = self.act(seen) if actions is None else actions
-        done = checked_batch(done, self.spec.action, "actions")[0]
+        seen, is_single = observations_from(observations, self.spec.observation)
+        done = (
+            self._act(seen)
+            if actions is None
+            else actions_from(actions, self.spec.action, len(seen))
+        )
         if len(seen) != len(done):
             raise UserError(f"actions has {len(done)} rows, and observations {len(seen)}")
+        return self.encoded_value(seen, done)[0 if is_single else ...]
+
+    def encoded_value(self, seen: Array, done: Array) -> Array:
         with self._evaluating():
             pairs = zip(*(self._tensor(x).split(_ROWS_AT_ONCE) for x in (seen, done)), strict=True)
             scaling = self.scaling
             values = [self.agent.value(scaling.observation(s), scaling.action(a)) for s, a in pairs]
-            return (torch.cat(values) / scaling.reward_scale).cpu().numpy()[0 if is_single else ...]
+            return (torch.cat(values) / scaling.reward_scale).cpu().numpy()
 
     @contextlib.contextmanager
     def _evaluating(self) -> Iterator[None]:

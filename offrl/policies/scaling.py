@@ -50,8 +50,12 @@ class Scaling(nn.Module):
             parts = np.array_split(data.observation, len(data) // _PART + 1)
             mean = data.observation.mean(0, dtype=np.float64)
             std = np.sqrt(sum(np.square(part - mean).sum(0) for part in parts) / len(data))
+            std = _unless_rounding(std, mean)
+            # Those that say which actions are allowed stay 0 or 1.
+            flags = [place for places in self.spec.allowed_by for place in places or ()]
+            mean[flags], std[flags] = 0, 1
             self.mean.copy_(torch.from_numpy(mean))
-            self.std.copy_(torch.from_numpy(_unless_rounding(std, mean)))
+            self.std.copy_(torch.from_numpy(std))
         self._fit_rewards(data)
 
     def extend(self, data: Buffer, new: int) -> None:

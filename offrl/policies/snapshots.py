@@ -10,7 +10,7 @@ import safetensors.numpy
 from offrl.core.buffer import Array
 from offrl.core.errors import UserError
 
-FORMAT = 1
+FORMAT = 2
 
 
 class State(NamedTuple):

@@ -68,7 +68,8 @@ def dataset_figure(profile: DatasetProfile) -> Figure:
     if profile.summary["action"].startswith("Discrete"):
         actions.bar(range(bins), profile.coverage[0], color=GREY)
         actions.set(xlabel="action", ylabel="share of rows")
-        actions.xaxis.set_major_locator(MaxNLocator(integer=True))
+        shown = range(0, len(profile.action_names), math.ceil(bins / 6))
+        actions.set_xticks(shown, [profile.action_names[i][:12] for i in shown], parse_math=False)
     else:
         extent = (-1, 1, dimensions - 0.5, -0.5)
         scale = LogNorm(1e-4, 1)  # it tells a rare action from one never taken, which stays blank

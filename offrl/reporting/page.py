@@ -1,12 +1,12 @@
 """All of a report's files, around one page that needs no other."""
 
 import base64
-import json
 from pathlib import Path
 
 import jinja2
 
 from offrl.core.files import json_bytes
+from offrl.datasets.summary import describe_provenance
 from offrl.reporting import figures, tables, texts
 from offrl.reporting.aggregates import aggregates
 from offrl.reporting.curves import paper_figure
@@ -49,9 +49,9 @@ def _page(study: Study, main: list[tables.Table], files: dict[str, bytes]) -> st
         undefined=jinja2.StrictUndefined,
     )
     environment.filters["number"] = tables.number
-    environment.filters["plain"] = lambda v: v if isinstance(v, str) else json.dumps(v)
     return environment.get_template("page.html").render(
         study=study,
+        describe_provenance=describe_provenance,
         tables=main,
         cells={(row["Dataset"], row["Agent"]): row for table in main for row in table},
         words=tables.WORDS,

@@ -8,7 +8,7 @@ from typing import Any, Self
 import pandas as pd
 
 from offrl.core.buffer import Array, Buffer
-from offrl.datasets.summary import DatasetSummary, action_coverage, summarise
+from offrl.datasets.summary import DatasetSummary, action_coverage, describe_actions, summarise
 
 RUN = ["dataset", "agent", "seed"]
 # Always among the results' columns, even where nothing could measure them.
@@ -32,10 +32,24 @@ class DatasetProfile:
     behavior_return: float | None = None
     behavior_curve: dict[float, float] | None = None
 
+    action_names: tuple[str, ...] = ()
+
     @classmethod
-    def of(cls, buffer: Buffer, column: str, *behavior: Any) -> Self:
+    def of(
+        cls,
+        buffer: Buffer,
+        column: str,
+        level: float | None = None,
+        curve: dict[float, float] | None = None,
+    ) -> Self:
         return cls(
-            summarise(buffer), column, buffer.episode_returns(), action_coverage(buffer), *behavior
+            summarise(buffer),
+            column,
+            buffer.episode_returns(),
+            action_coverage(buffer),
+            level,
+            curve,
+            tuple(name for name, _ in describe_actions(buffer)),
         )
 
 

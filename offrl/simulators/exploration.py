@@ -6,7 +6,7 @@ import numpy as np
 
 from offrl.core.buffer import Array
 from offrl.core.settings import Fraction, NonNegative, Settings
-from offrl.core.spaces import Space
+from offrl.core.spaces import Space, Spec
 
 Act = Callable[[Array], Array]
 
@@ -40,3 +40,20 @@ def exploring(
         return actions
 
     return explore
+
+
+def at_random(spec: Spec, seed: int | np.random.Generator) -> Act:
+    """Uniformly among the actions that are allowed."""
+    space, rng = spec.action, np.random.default_rng(seed)
+
+    def among_allowed(observations: Array) -> Array:
+        draws = rng.random((len(observations), space.size)) + spec.allowed(observations)
+        return space.start + draws.argmax(1)
+
+    def blank(observations: Array) -> Array:
+        rows = len(observations)
+        return (
+            np.zeros(rows, np.int64) if space.discrete else np.zeros((rows, space.size), np.float32)
+        )
+
+    return among_allowed if spec.allowed_by else exploring(blank, space, UNIFORM, rng)

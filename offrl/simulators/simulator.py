@@ -91,21 +91,21 @@ def observation_space(space: gym.Space[Any]) -> Space:
     if isinstance(space, spaces.Discrete):
         return Space(size=int(space.n), discrete=True, start=int(space.start))
     parts = tuple(_parts(space, ()))
-    named = isinstance(space, spaces.Dict)
+    named = isinstance(space, spaces.Dict | spaces.Tuple)
     return Space(size=sum(width for _, width in parts), parts=parts if named else ())
 
 
 def _parts(space: gym.Space[Any], path: tuple[str, ...]) -> Iterator[tuple[str, int]]:
     name = "/".join(path)
-    if isinstance(space, spaces.Dict):
-        for key, inner in space.items():
-            yield from _parts(inner, (*path, key))
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, inner in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _parts(inner, (*path, str(key)))
     elif isinstance(space, spaces.Box) and is_image(space.shape, space.dtype):
         raise UserError(f"image observations ({name or space}) are not supported; use vectors")
     elif isinstance(space, spaces.Box | spaces.Discrete):
         yield name, spaces.flatdim(space)
     else:
-        raise UserError(f"{space} observations are not supported; use Box, Discrete or Dict")
+        raise UserError(f"{space} observations are not supported; use Box, Discrete, Dict or Tuple")
 
 
 def is_image(shape: tuple[int, ...], dtype: Any) -> bool:

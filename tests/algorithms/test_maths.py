@@ -171,8 +171,8 @@ def test_cql():
     gap = math.log((4 + 2 * 2 * math.pi) / 3)
     assert losses["conservative_loss"] == approx(5 * 2 * gap, rel=1e-5)
     assert losses["critic_loss"] == approx(TWIN_LOSS)
-    # Both dimensions are 0.5 off, which is also the batch's typical gap: 2 · 0.25 / (2 · 0.25).
-    assert losses["policy_loss"] == approx(2 * LOG_NORMAL - 2 + 1, rel=1e-5)
+    # Both dimensions are 0.5 off, which is also the batch's typical gap.
+    assert losses["policy_loss"] == approx(2 * LOG_NORMAL - 2 + 0.002 * 0.5 / 0.251**2, rel=1e-5)
 
 
 def table_row(state, action, reward, following):

@@ -1,6 +1,5 @@
 """Other projects' formats, tables as people save them, and faults that similar tools have had."""
 
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,13 +19,14 @@ from offrl.core.errors import UserError
 from offrl.core.spaces import EnvSpec
 from offrl.datasets import parquet as buffers
 from offrl.datasets import selection
-from offrl.datasets.importing import ImportedLog
-from offrl.datasets.options import ImportOptions, Selection
+from offrl.datasets.mixing import Mixed
+from offrl.datasets.options import Selection
 from offrl.datasets.parquet import buffer_bytes, read_buffer, read_sim_states
-from offrl.datasets.selection import Mixed, Selected
+from offrl.datasets.selection import Selected
 from offrl.pipeline.cli.data import describe, import_file
 from offrl.pipeline.cli.export import export_buffer
 from offrl.simulators.restoring import NOT_RESTORABLE
+from tests.datasets.helpers import arrays, assert_same_rows, counts
 from tests.helpers import evaluated, rollout, trained
 
 FILES = Path(__file__).parents[1] / "files"
@@ -43,51 +43,6 @@ HEADER, *ROWS = CLEAN.splitlines(keepends=True)
 
 def save_selection(path, source, **selection):
     Selected(source, Selection(**selection)).save(path)
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(content, name="log.csv", **options):
-        path = content if isinstance(content, Path) else tmp_path / name
-        if isinstance(content, str):
-            path.write_bytes(content.encode())
-        elif isinstance(content, dict) and name.endswith(".hdf5"):
-            with h5py.File(path, "w") as file:
-                file.update(content)
-        elif isinstance(content, dict):
-            np.savez(path := path.with_suffix(".npz"), **content)
-        out = tmp_path / "out" / "buffer.parquet"
-        shutil.rmtree(out.parent, ignore_errors=True)
-        try:
-            save_selection(out, ImportedLog(path, ImportOptions(**options)))
-        except UserError:
-            assert not list(out.parent.glob("*")), "a partial output was left"
-            raise
-        return read_buffer(out, sim_state=True)
-
-    return load
-
-
-def assert_same_rows(found, expected):
-    assert found.header.spec == expected.header.spec
-    assert found.columns.keys() == expected.columns.keys()
-    for name, column in expected.columns.items():
-        assert_array_equal(found.columns[name], column, err_msg=name)
-
-
-def counts(buffer):
-    """Episodes, transitions, and terminated episodes."""
-    return buffer.ends.sum(), len(buffer), buffer.terminated.sum()
-
-
-def arrays(rows=6, **more):
-    seen = np.arange(2.0 * rows).reshape(rows, 2)
-    return {
-        "observations": seen,
-        "actions": np.linspace(-1, 1, rows),
-        "rewards": np.ones(rows),
-        **more,
-    }
 
 
 def test_a_clean_table(load):
@@ -151,14 +106,15 @@ def test_list_columns_and_a_mapping(load, tmp_path):
 
 
 REFUSED = {
-    r"column 'reward', row 2 \(line 4\): nan": CLEAN.replace(",3,11.5", ",,11.5"),
+    r"column 'reward', row 2 \(line 4\): is empty": CLEAN.replace(",3,11.5", ",,11.5"),
     r"column 'obs_1', row 3 \(line 5\): inf": CLEAN.replace("1,1,11.5,12", "1,1,11.5,1e39"),
     r"column 'action', row 1 \(line 3\): 'left' is not a number": CLEAN.replace("-0.75", "left"),
     r"column 'terminated', row 1 .*: 2 is neither": CLEAN.replace("true,false", "2,false"),
     "line 6 has 7 cells .* cut off": CLEAN[:-16],
     "line 2 has 11 cells": CLEAN.replace("0.25", "0,25"),
     "'1,500' may have a decimal comma": "obs;action;reward;terminated\n1;1;1,500;1\n",
-    "no reward column among": CLEAN.replace("reward", "profit"),
+    "no action column among": CLEAN.replace("action", "move"),
+    "its header is missing": "".join(ROWS).replace("false", "0").replace("true", "1"),
     "both 'state' and 'obs_0' could be": CLEAN.replace("step", "state"),
     "repeat or skip a number": CLEAN.replace(",obs_1", ",obs_2"),
     "this episode has this step twice": CLEAN + ROWS[0],
@@ -323,7 +279,9 @@ def test_files_written_by_d3rlpy(load):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("storage", ["hdf5", "arrow", "parquet"])
-@pytest.mark.parametrize("env", ["tests.envs:WithDict-v0", "CartPole-v1", "FrozenLake-v1"])
+@pytest.mark.parametrize(
+    "env", ["tests.envs:WithDict-v0", "CartPole-v1", "FrozenLake-v1", "Blackjack-v1"]
+)
 def test_files_written_by_minari(load, tmp_path, monkeypatch, storage, env):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     world = gym.make(env)
@@ -366,6 +324,7 @@ def test_a_minari_episode_without_its_last_observation(load, tmp_path):
     buffer = load(tmp_path / "mine-v0")
     assert_array_equal(buffer.next_observation, np.delete(real.next_observation, 199, axis=0))
     assert buffer.truncated[198] and counts(buffer) == (2, 399, 0)
+    np.testing.assert_allclose(buffer.episode_returns(), real.episode_returns())
 
 
 def test_dict_columns_are_flattened_in_the_environments_order(load):
@@ -396,7 +355,7 @@ def test_the_buffer_format(load, tmp_path, monkeypatch):
     assert_array_equal(np.stack(table["observation"]), real.observation)
     assert pq.read_schema(path).field("action").type == pa.list_(pa.float32(), 3)
     monkeypatch.setattr(buffers, "FORMAT", 0)
-    with pytest.raises(UserError, match="format 1; upgrade"):
+    with pytest.raises(UserError, match="format 2; upgrade"):
         read_buffer(path)
 
 
@@ -428,11 +387,18 @@ def test_first_rows_a_fraction_and_a_mixture(tmp_path):
 
 def test_the_commands(tmp_path, capsys):
     (source := tmp_path / "log.csv").write_text(broken := CLEAN.replace("11.5,12,f", "99,12,f"))
-    import_file(source, out := tmp_path / "log.parquet", {}, ["reward=step"], ["action_high=5"])
+    import_file(
+        source,
+        out := tmp_path / "log.parquet",
+        {},
+        ["reward=step"],
+        ["action_high=5", "jumps=ignore"],
+    )
     assert read_buffer(out).reward.tolist() == [0, 1, 0, 1, 2]
     assert read_buffer(out).header.spec.action.high == (5,) and source.read_text() == broken
     describe(out)
     printed = capsys.readouterr().out
+    assert "reward column: step" in printed and "left out: reward" in printed
     assert "2: 1 terminated, 1 truncated" in printed and "first at row 2" in printed
     with pytest.raises(UserError, match="would change the source"):
         import_file(out, out, {}, [], [])
@@ -443,7 +409,7 @@ def test_the_commands(tmp_path, capsys):
     [
         ("agilerl/pendulum_v1.1.0.h5", {}, (500, 99_000, 0)),
         ("agilerl/pendulum_v1.1.0.h5", {"env": "Pendulum-v1"}, (500, 99_000, 0)),
-        ("agilerl/cartpole_v1.1.0.h5", {}, (1582, 98_284, 1448)),
+        ("agilerl/cartpole_v1.1.0.h5", {}, (1582, 99_732, 1448)),
         ("agilerl/minari/D4RL/door/human-v2", {}, (25, 6729, 0)),
         ("stable-baselines/expert_pendulum.npz", {"env": "Pendulum-v1"}, (100, 19_900, 0)),
         ("stable-baselines/expert_pendulum.npz", {"done_means": "truncated"}, (100, 19_900, 0)),
@@ -452,6 +418,14 @@ def test_the_commands(tmp_path, capsys):
             {"env": "Acrobot-v1", "columns": {"observation": "state_feature"}},
             (30, 9804, 17),
         ),
+        ("lerobot/episode_000000.parquet", {}, (1, 478, 0)),
+        (
+            "open-bandit/men.csv",
+            {"columns": {"observation": "user_feature", "action": "item_id", "reward": "click"}},
+            (10_000, 10_000, 10_000),
+        ),
+        ("../estimation/hopper/mixed.npz", {}, (426, 100_244, 402)),
+        ("../estimation/halfcheetah/mixed.npz", {}, (100, 99_900, 0)),
         ("../hopper-medium/hopper-medium.hdf5", {"env": "Hopper-v5"}, (280, 100_056, 280)),
     ],
 )

@@ -63,7 +63,7 @@ class TabularAgent(Agent):
         self.q = QTable(config, spec)
 
     def act(self, observation: Tensor) -> Tensor:
-        return self.q(observation).argmax(-1)
+        return self.masked(self.q(observation), observation).argmax(-1)
 
     def value(self, observation: Tensor, action: Tensor) -> Tensor:
         return pick(self.q(observation), action)

@@ -1,8 +1,9 @@
-"""Files of named arrays: D4RL's and d3rlpy's HDF5, .npz, and the BCQ authors' .npy sets."""
+"""Named arrays: in HDF5 files, .npz files, the BCQ authors' .npy sets and dicts."""
 
 import math
+import tempfile
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,83 +12,79 @@ import h5py
 import numpy as np
 
 from offrl.core.buffer import Array
-from offrl.core.errors import UserError
+from offrl.core.errors import UserError, error_context
 from offrl.core.memory import require_memory
-from offrl.datasets.log import Log
+from offrl.datasets.log import GrowingArray, Log, Need
 from offrl.datasets.options import ImportOptions
-from offrl.datasets.roles import require_roles
+from offrl.datasets.roles import require_roles, used_names
 
 _BCQ_ARRAYS = ("next_state", "state", "action", "reward", "not_done")
+_OF_LAYOUTS = ("masks", "valids", "indices")  # these have no role, but say what the others mean
 
 
-def read_hdf5(path: Path, options: ImportOptions) -> Log:
-    file = h5py.File(path, "r", locking=False)  # open for as long as its arrays are in use
-    if "num_episodes" in file and "columns" in file:
-        return _read_d3rlpy_2(file)
-    if "episode_0" in file:
-        raise UserError("this is part of a Minari dataset; give the folder that holds `data`")
+def log_of(format: str, arrays: Mapping[str, Any], options: ImportOptions) -> Log:
+    return Log(format, dict(arrays), require_roles(arrays, options.columns), list(arrays))
+
+
+def arrays_in(group: h5py.Group) -> dict[str, Any]:
     arrays: dict[str, Any] = {}
-    file.visititems(
+    group.visititems(
         lambda name, item: arrays.update({name: item} if getattr(item, "shape", ()) else {})
     )
-    log = Log("HDF5", arrays, require_roles(arrays, options.columns))
-    if "episode_terminals" in arrays and "terminals" in arrays:
-        _mend_d3rlpy_1(log, file)
+    return arrays
+
+
+def join_episodes(episodes: Iterable[Mapping[str, Any]], need: Need) -> dict[str, Array]:
+    """Each episode's arrays end to end, with a column `episode`."""
+    joined: dict[str, GrowingArray] = {}
+    size = 0
+    for number, episode in enumerate(episodes):
+        rows = len(next(iter(episode.values())))
+        size += 0 if need.is_part else sum(4 * math.prod(piece.shape) for piece in episode.values())
+        if not number % 1000 or size > 1e9:
+            require_memory(size, "it")
+        for name, piece in {**episode, "episode": np.full(rows, number)}.items():
+            if name not in joined:
+                joined[name] = GrowingArray(need.is_part)
+            with error_context(f"column '{name}', episode {number}"):
+                values = np.asarray(piece)
+                # One episode's whole numbers must not decide the type of another's fractions.
+                is_plain = values.dtype.kind in "if" and name != "episode"
+                joined[name].append(values.astype(np.float32) if is_plain else values)
+        if need.head and joined["episode"].rows > need.head:
+            break
+    if not joined:
+        raise UserError("it has no episodes")
+    return {name: array.finish() for name, array in joined.items()}
+
+
+def read_npz(path: Path, options: ImportOptions, need: Need) -> Log:
+    with zipfile.ZipFile(path) as archive:
+        items = {item.filename.removesuffix(".npy"): item for item in archive.infolist()}
+        log = log_of("npz", dict.fromkeys(items), options)
+        wanted = [name for name in items if name in (*used_names(log.roles), *_OF_LAYOUTS)]
+        if not need.is_part:
+            require_memory(sum(items[name].file_size for name in wanted), "it")
+        log.arrays = {
+            name: _load(name, partial(_from_archive, archive, items[name], need)) for name in wanted
+        }
     return log
 
 
-def _mend_d3rlpy_1(log: Log, file: h5py.File) -> None:
-    require_memory(sum(array.nbytes for array in log.arrays.values()), "it")
-    log.format = "d3rlpy 1"
-    log.continuous_actions = "discrete_action" in file and not file["discrete_action"][()]
-    # Some files flag the failing step, and then once more a row with only its outcome.
-    failed, last = log.scalars("terminated") == 1, log.scalars("done") == 1
-    if len(failed) == len(last):
-        log.final_rows = last & failed & np.append(False, (failed & ~last)[:-1])
-
-
-def _read_d3rlpy_2(file: h5py.File) -> Log:
-    episodes = range(int(file["num_episodes"][()]))
-    parts = [f"_{key.rpartition('_')[2]}" for key in file if key.startswith("observations_0_")] or [
-        ""
-    ]
-    keys = {f"observations{part}": f"observations_{{}}{part}" for part in parts}
-    keys |= {"actions": "actions_{}", "rewards": "rewards_{}"}
-    stored = {name: [file[key.format(i)] for i in episodes] for name, key in keys.items()}
-    require_memory(sum(array.nbytes for arrays in stored.values() for array in arrays), "it")
-    arrays = {name: join_episodes(name, pieces) for name, pieces in stored.items()}
-    lengths = [len(rewards) for rewards in stored["rewards"]]
-    failed = np.array([file[f"terminated_{i}"][()] for i in episodes], bool)
-    for name, flags in (("terminated", failed), ("truncated", ~failed)):
-        arrays[name] = np.zeros(sum(lengths), bool)
-        arrays[name][np.cumsum(lengths) - 1] = flags
-    return Log("d3rlpy 2", arrays, require_roles(arrays, {}))
-
-
-def join_episodes(name: str, pieces: list[Any]) -> Array:
-    for number, piece in enumerate(pieces):
-        if piece.shape[1:] != pieces[0].shape[1:]:
-            shapes = f"{piece.shape[1:]} where earlier ones are {pieces[0].shape[1:]}"
-            raise UserError(f"column '{name}', episode {number}: rows are shaped {shapes}")
-    return np.concatenate([piece[()] for piece in pieces])
-
-
-def read_npz(path: Path, options: ImportOptions) -> Log:
-    with zipfile.ZipFile(path) as archive:
-        sizes = {item.filename.removesuffix(".npy"): item.file_size for item in archive.infolist()}
-    roles = require_roles(sizes, options.columns)
-    used = [name for parts in roles.values() for name, _ in parts]
-    require_memory(sum(sizes[name] for name in used), "it")
-    with np.load(path, allow_pickle=False) as file:
-        return Log("npz", {name: _load(name, partial(file.get, name)) for name in used}, roles)
+def _from_archive(archive: zipfile.ZipFile, item: zipfile.ZipInfo, need: Need) -> Array:
+    with archive.open(item) as file:
+        if not need.is_part:
+            return np.lib.format.read_array(file, allow_pickle=False)
+        # NumPy cannot map an array inside an archive, so it is unpacked to a file first.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            return np.load(archive.extract(item, folder), "r")
 
 
 def read_mapping(given: Mapping[str, Any], options: ImportOptions) -> Log:
-    roles = require_roles(given, options.columns)
-    used = [name for parts in roles.values() for name, _ in parts]
-    return Log(
-        "arrays", {name: _load(name, partial(np.asarray, given[name])) for name in used}, roles
-    )
+    log = log_of("arrays", given, options)
+    wanted = [name for name in given if name in (*used_names(log.roles), *_OF_LAYOUTS)]
+    log.arrays = {name: _load(name, partial(np.asarray, given[name])) for name in wanted}
+    return log
 
 
 def read_npy_set(path: Path, options: ImportOptions) -> Log:
@@ -95,25 +92,25 @@ def read_npy_set(path: Path, options: ImportOptions) -> Log:
         file.name.removesuffix("_not_done.npy") for file in sorted(path.glob("*_not_done.npy"))
     ]
     if len(prefixes) != 1:
-        found = f"several buffers ({', '.join(prefixes)})" if prefixes else "neither"
+        found = f"several buffers ({', '.join(prefixes)})" if prefixes else "none of these"
         raise UserError(
-            "a folder must be a Minari dataset, or hold one set of NAME_state.npy … "
-            f"NAME_not_done.npy files; this one holds {found}"
+            "a folder must be a Minari dataset, or hold a table's parts, or one set of "
+            f"NAME_state.npy … NAME_not_done.npy files; this one holds {found}"
         )
     files = {name: path / f"{prefixes[0]}_{name}.npy" for name in _BCQ_ARRAYS}
     arrays = {name: _load(name, partial(np.load, file, "r")) for name, file in files.items()}
-    return Log("BCQ npy", arrays, require_roles(arrays, options.columns))
+    return log_of("BCQ npy", arrays, options)
 
 
 def _load(name: str, load: Callable[[], Array]) -> Array:
     try:
         array = load()
     except ValueError as error:
-        pickled = "pickle" in str(error).lower() or "Python objects" in str(error)
+        pickled = any(word in str(error) for word in ("pickle", "Python objects", "inhomogeneous"))
         problem = "holds pickled or ragged objects, which are never loaded; save it as numbers"
         raise UserError(
             f"column '{name}' {problem if pickled else f'is cut off: {error}'}"
         ) from None
-    if not array.ndim or not math.prod(array.shape):
+    if not array.ndim or not (math.prod(array.shape) or name in _OF_LAYOUTS):
         raise UserError(f"column '{name}' has no rows")
     return array

@@ -3,8 +3,8 @@
 import json
 import shutil
 import tempfile
-from collections import defaultdict
 from collections.abc import Iterator
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,10 @@ from gymnasium import spaces
 
 from offrl.core.buffer import Array, Buffer
 from offrl.core.errors import UserError, needs_extra
-from offrl.core.memory import require_memory
-from offrl.core.spaces import EnvSpec, Space, Spec
-from offrl.datasets.log import Log
-from offrl.datasets.readers.arrays import join_episodes
-from offrl.datasets.roles import require_roles
+from offrl.core.spaces import EnvSpec, Space
+from offrl.datasets.log import Log, Need
+from offrl.datasets.options import ImportOptions
+from offrl.datasets.readers.arrays import join_episodes, log_of
 from offrl.simulators.simulator import Simulator, action_space, observation_space
 
 with needs_extra("minari"):
@@ -27,59 +26,44 @@ with needs_extra("minari"):
     from minari.dataset.minari_storage import MinariStorage
 
 
-def read_minari(folder: Path) -> Log:
+def read_minari(folder: Path, options: ImportOptions, need: Need) -> Log:
     """`folder` is the one that holds metadata.json."""
     metadata = MinariStorage.read_raw_metadata(folder)
     if not {"observation_space", "action_space"} <= metadata.keys():
         # Minari would find them by calling whatever function the file names.
         raise UserError("its metadata.json does not state its spaces; save it with a newer Minari")
     storage = MinariStorage.read(folder)
-    observation, action = (
-        observation_space(storage.observation_space),
-        action_space(storage.action_space),
-    )
-    require_memory(
-        storage.total_steps * Spec(observation=observation, action=action).row_bytes, "it"
-    )
-    pieces: defaultdict[str, list[Array]] = defaultdict(list)
-    for number, episode in enumerate(storage.get_episodes(range(storage.total_episodes))):
-        steps, seen = (
-            len(episode["rewards"]),
+    observation = observation_space(storage.observation_space)
+    is_joint = isinstance(storage.action_space, spaces.Tuple | spaces.MultiDiscrete)
+
+    def padded(number: int, episode: dict[str, Any]) -> dict[str, Array]:
+        seen, steps = (
             dict(_leaves(episode["observations"], "observations")),
+            len(episode["rewards"]),
         )
         rows = len(next(iter(seen.values())))
         if rows not in (steps, steps + 1):
             raise UserError(f"episode {number} has {rows} observations for {steps} steps")
-        for name, values in seen.items():
-            pieces[name].append(values if observation.discrete else values.astype(np.float32))
-        for name in ("actions", "rewards", "terminations", "truncations"):
-            values = np.asarray(episode[name])
-            pieces[name].append(
-                np.concatenate([values, values[-1:] * 0])[:rows].astype(values.dtype)
-            )
-        pieces["episode"].append(np.full(rows, number))
-        pieces["final"].append(np.arange(rows) == steps)
-    if not pieces:
-        raise UserError("it has no episodes")
-    arrays = {name: join_episodes(name, pieces.pop(name)) for name in list(pieces)}
-    env, note = _registered_env(metadata.get("env_spec"))
-    provenance = {"dataset_id": metadata.get("dataset_id"), **note}
-    roles = require_roles(arrays, {})
-    return Log(
-        "Minari",
-        arrays,
-        roles,
-        env,
-        observation,
-        action,
-        provenance=provenance,
-        final_rows=arrays["final"],
+        for key in ("actions", "rewards", "terminations", "truncations"):
+            for name, values in _leaves(episode[key], key):
+                seen[name] = np.concatenate([values, np.zeros_like(values[:1])])[:rows]
+        return seen | {"final": np.arange(rows) == steps}
+
+    episodes = enumerate(storage.get_episodes(range(storage.total_episodes)))
+    log = log_of("Minari", join_episodes(starmap(padded, episodes), need), options)
+    log.env, note = _registered_env(metadata.get("env_spec"))
+    log.provenance = {"dataset_id": metadata.get("dataset_id"), **note}
+    log.final_rows = log.arrays[log.names.pop(log.names.index("final"))]
+    log.observation = None if "observation" in options.columns else observation
+    log.action = (
+        None if is_joint or "action" in options.columns else action_space(storage.action_space)
     )
+    return log
 
 
 def _leaves(values: Any, name: str) -> Iterator[tuple[str, Array]]:
-    if isinstance(values, dict):
-        for key, inner in values.items():
+    if isinstance(values, dict | tuple):
+        for key, inner in values.items() if isinstance(values, dict) else enumerate(values):
             yield from _leaves(inner, f"{name}/{key}")
     else:
         yield name, np.asarray(values)
@@ -151,6 +135,10 @@ def _unflatten(rows: Array, space: gym.Space[Any]) -> Any:
         edges = np.cumsum([spaces.flatdim(inner) for inner in space.values()])[:-1]
         parts = np.split(rows, edges, axis=1)
         return {key: _unflatten(part, space[key]) for key, part in zip(space, parts, strict=True)}
+    if isinstance(space, spaces.Tuple):
+        return tuple(
+            _unflatten(rows, spaces.Dict([(str(i), s) for i, s in enumerate(space)])).values()
+        )
     if isinstance(space, spaces.Discrete) and rows.ndim == 2:
         return rows.argmax(1) + space.start
     return rows.reshape(len(rows), *space.shape or ()).astype(space.dtype)

@@ -104,6 +104,20 @@ def inspect(file: Annotated[Path, _path()]) -> None:
 
 
 @app.command()
+def predict(
+    policy: Annotated[Path, _path("A run's folder, a snapshot, or an exported ONNX file.")],
+    source: Annotated[Path, _path("A table with the columns that the policy learned from.")],
+    out: Annotated[Path, _path("A .csv or .parquet file.")],
+    modules: Imports = None,
+) -> None:
+    """Write a table's rows again, each with the policy's action."""
+    from offrl.pipeline.cli import predict
+
+    _import_trusted(modules)
+    predict.predict(policy, source, out)
+
+
+@app.command()
 def export(
     source: Annotated[Path, _path("A run's folder, a snapshot, or a buffer.")],
     out: Annotated[Path, _path("POLICY.onnx, or a Minari folder such as out/mine-v0.")],
@@ -185,6 +199,9 @@ def main() -> int:
         app(prog_name="offrl")
     except (UserError, OSError) as error:
         print(f"error: {error}", file=sys.stderr, flush=True)
+        return 1
+    except MemoryError:
+        print("error: out of memory; use less data, with `rows` or `fraction`", file=sys.stderr)
         return 1
     except SystemExit as end:
         return int(end.code or 0)

@@ -13,7 +13,7 @@ from offrl.core.spaces import Spec
 from offrl.evaluation.fqe import FittedQ
 from offrl.evaluation.settings import EvaluateSettings, FQESettings
 from offrl.evaluation.true_values import SMALLEST_DISCOUNT
-from offrl.simulators.exploration import UNIFORM, exploring
+from offrl.simulators.exploration import at_random
 from offrl.simulators.rollouts import SimulatorPool
 from offrl.simulators.simulator import DEFAULT_TIME_LIMIT, Simulator
 from offrl.simulators.transition_table import transition_table
@@ -43,9 +43,7 @@ class SimulatorCost:
     def __init__(self, spec: Spec) -> None:
         assert spec.env
         simulator, blank = Simulator(spec.env), _blank_buffer(spec)
-        actions = exploring(lambda _: blank.action.copy(), spec.action, UNIFORM, 0)(
-            blank.observation
-        )
+        actions = at_random(spec, 0)(blank.observation)
         simulator.reset(0)
         self.state_bytes = simulator.state.save().nbytes if simulator.state else 0
         self.is_exact = transition_table(spec.env) is not None
@@ -87,12 +85,19 @@ class AgentCost:
 
     @cached_property
     def act_alone(self) -> float:
-        return _seconds(partial(self.policy.act, self.buffer.observation[:1]))
+        return _seconds(
+            partial(self.policy.acting_in(self.policy.spec), self.buffer.observation[:1])
+        )
 
     @cached_property
     def act_in_batch(self) -> float:
         rows = SimulatorPool.WIDTH // 2
-        return _seconds(partial(self.policy.act, self.buffer.observation[:rows])) / rows
+        return (
+            _seconds(
+                partial(self.policy.acting_in(self.policy.spec), self.buffer.observation[:rows])
+            )
+            / rows
+        )
 
     def evaluation(
         self, simulator: SimulatorCost | None, settings: EvaluateSettings, snapshots: int, rows: int
@@ -106,7 +111,7 @@ class AgentCost:
             total += snapshots * steps * (simulator.step + self.act_in_batch)
         if fqe := settings.fqe or (None if simulator else FQESettings()):
             began, short = time.perf_counter(), fqe.model_copy(update={"updates": 300})
-            FittedQ(self.policy.act, 0.99, self.buffer, short, seed=0)
+            FittedQ(self.policy.acting_in(self.policy.spec), 0.99, self.buffer, short, seed=0)
             fit = (time.perf_counter() - began) * fqe.updates / short.updates
             total += min(fqe.snapshots, snapshots) * (fit + rows * self.act_in_batch)
         return total

@@ -1,17 +1,22 @@
 """`offrl import` and `offrl inspect`."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from tabulate import tabulate
 
-from offrl.core.buffer import Array
 from offrl.core.errors import UserError
 from offrl.core.modules import import_named
 from offrl.core.parsing import parse
 from offrl.datasets.parquet import read_buffer, read_header, read_sim_states
-from offrl.datasets.summary import summarise
+from offrl.datasets.summary import (
+    describe_actions,
+    describe_features,
+    describe_provenance,
+    summarise,
+    value_range,
+)
 from offrl.pipeline.config.names import read_yaml
 from offrl.pipeline.config.params import FileDataset
 
@@ -26,23 +31,34 @@ def import_file(
         raise UserError(f"{out} should end in .parquet")
     if out.resolve().is_relative_to(source.resolve()):
         raise UserError(f"writing {out} would change the source; choose another place")
-    given = {key: value for key, value in named.items() if value is not None}
-    if given.get("env", "").lower() in ("none", "null"):
-        given["env"] = None
-    given["columns"] = {role: names.split(",") for role, names in map(_key_and_value, columns)}
-    for key, value in map(_key_and_value, settings):
-        given[key] = value if key == "decimal" else read_yaml(value)
-    entry = parse(FileDataset, {"kind": "file", "source": str(source), **given}, "")
-    if entry.growing or entry.group or entry.env_files:
-        raise UserError("growing, group and env_files belong on the dataset's line in params.yaml")
-    import_named(entry.env or "")
+    entry = dataset_from_options(source, named, columns, settings)
     Selected(ImportedLog(source, entry), entry).save(out, entry.restore)
     header, rows = read_header(out)
     world = header.spec.env.id if header.spec.env else "no simulator"
     print(f"{out}: {rows:,} rows, {header.spec}, {world}")
-    for key, value in header.provenance.items():
-        print(f"  {key.replace('_', ' ')}: {value}")
+    for key, value in describe_provenance(header.provenance):
+        print(f"  {key}: {value}")
     print(f"`offrl inspect {out}` shows its episodes, and anything suspicious.")
+
+
+def dataset_from_options(
+    source: Path, named: dict[str, Any], columns: list[str], settings: list[str]
+) -> FileDataset:
+    given = {key: value for key, value in named.items() if value is not None}
+    if given.get("env", "").lower() in ("none", "null"):
+        given["env"] = None
+    for key, value in map(_key_and_value, settings):
+        given[key] = value if key == "decimal" else read_yaml(value)
+    for role, names in map(_key_and_value, columns):
+        listed = None if names in ("", "null") else names.split(",")
+        given.setdefault("columns", {})[role] = (
+            read_yaml(names) if names.startswith("{") else listed
+        )
+    entry = parse(FileDataset, {"kind": "file", "source": str(source), **given}, "")
+    if entry.growing or entry.group or entry.env_files:
+        raise UserError("growing, group and env_files belong on the dataset's line in params.yaml")
+    import_named(entry.env or "")
+    return entry
 
 
 def _key_and_value(text: str) -> tuple[str, str]:
@@ -57,35 +73,28 @@ def describe(path: Path) -> None:
         raise UserError(f"{path} is not a buffer; `offrl import` converts it")
     buffer = read_buffer(path)
     summary, spec = summarise(buffer), buffer.header.spec
-    states, returns = read_sim_states(path, np.arange(0)), summary["episode_return"]
+    sign = -1 if spec.objective == "cost" else 1
+    states, returns = read_sim_states(path, np.arange(0)), sign * buffer.episode_returns()
     lines = {
         "rows": f"{summary['rows']:,}" + ", growing during training" * summary["growing"],
         "episodes": f"{summary['episodes']:,}: "
         + "{terminated:,} terminated, {truncated:,} truncated, {cut:,} cut short".format(
             **summary["endings"]
         ),
-        "episode return": "no episode is whole"
-        if returns["mean"] is None
-        else "mean {mean:,.5g}, sd {std:,.4g}, from {min:,.5g} to {max:,.5g}".format_map(returns),
+        f"episode {'cost' if sign < 0 else 'return'}": "unknown"
+        if not len(returns)
+        else f"mean {returns.mean():,.5g}, sd {returns.std():,.4g}, {value_range(returns)}",
         "environment": summary["env"] or "no simulator",
         "simulator state": "none" if states is None else f"{states.shape[1]} values a row",
-        "observation": f"{spec.observation}, {_ranges(buffer.observation)}",
-        **{f"  {key}": f"{width} values" for key, width in spec.observation.parts},
-        "action": f"{spec.action}, {_ranges(buffer.action)}",
-        "reward": _ranges(buffer.reward),
+        spec.objective or "reward": value_range(sign * buffer.reward) if spec.objective else "none",
+        "spaces": str(spec),
     }
-    for key, value in summary["provenance"].items():
-        lines.setdefault(
-            key.replace("_", " "), value if isinstance(value, str) else json.dumps(value)
-        )
-    for name, text in lines.items():
-        print(f"{name:<16} {text}")
-    for warning in summary["warnings"]:
-        print(f"{'suspicious':<16} {warning}")
-
-
-def _ranges(column: Array) -> str:
-    """By dimension where there are few, and overall where there are many."""
-    lows, highs = np.atleast_1d(column.min(0)), np.atleast_1d(column.max(0))
-    pairs = zip(lows, highs, strict=True) if len(lows) <= 6 else [(lows.min(), highs.max())]
-    return ", ".join(f"[{low:.4g}, {high:.4g}]" for low, high in pairs)
+    for key, value in describe_provenance(summary["provenance"]):
+        lines.setdefault(key, value)
+    rows = [*lines.items(), *(("suspicious", warning) for warning in summary["warnings"])]
+    print(tabulate(rows, tablefmt="plain", disable_numparse=True))
+    for headers, table in (
+        (["Feature", "Values", "Missing"], describe_features(buffer)),
+        (["Action", "Occurs in" if spec.action.discrete else "Values"], describe_actions(buffer)),
+    ):
+        print(f"\n{tabulate(table, headers, disable_numparse=True)}")

@@ -7,6 +7,7 @@ from offrl.core.files import file_digest
 from offrl.datasets.importing import ImportedLog
 from offrl.datasets.parquet import buffer_bytes, read_buffer
 from offrl.datasets.selection import Selected, Source
+from offrl.datasets.summary import describe_provenance
 from offrl.pipeline.config import layout, results
 from offrl.pipeline.config.grid import Grid
 from offrl.pipeline.config.params import FileDataset, RolloutDataset
@@ -35,6 +36,8 @@ def save(grid: Grid, name: str, job: Job | None = None) -> None:
     if isinstance(entry, FileDataset):
         source = ImportedLog(path, entry)
         grid.check_agents(name, source.header.spec)
+        for key, value in describe_provenance(source.header.provenance):
+            print(f"  {key}: {value}")
     elif isinstance(entry, RolloutDataset) and job:
         source = read_buffer(folder_of(job).result / results.EXPERIENCE, sim_state=True)
         provenance |= job.settings.model_dump(exclude={"env"})

@@ -1,7 +1,8 @@
 from offrl.core.errors import error_context
 from offrl.datasets.importing import ImportedLog
+from offrl.datasets.mixing import Mixed
 from offrl.datasets.options import Selection
-from offrl.datasets.selection import Mixed, Selected
+from offrl.datasets.selection import Selected
 from offrl.pipeline.config import layout
 from offrl.pipeline.config.grid import Grid
 from offrl.pipeline.stages.guard import InputGuard

@@ -12,7 +12,16 @@ from offrl.pipeline.jobs.code import copy_sources, versions
 from offrl.policies.snapshots import decode
 
 _LOADER = "offrl.pipeline.tracking.pyfunc"
-_REQUIREMENTS = ("mlflow", "torch", "numpy", "pydantic", "safetensors", "psutil")
+_REQUIREMENTS = (
+    "mlflow",
+    "torch",
+    "numpy",
+    "pydantic",
+    "safetensors",
+    "psutil",
+    "pyarrow",
+    "pandas",
+)
 
 
 def save_model(snapshot: Path, target: Path) -> None:
@@ -39,5 +48,7 @@ def save_model(snapshot: Path, target: Path) -> None:
             code_paths=[str(path) for path in code.iterdir()],
             pip_requirements=[f"{name}=={v}" for name, v in versions(_REQUIREMENTS).items()],
             # With an input schema, MLflow would refuse Gymnasium's float64 observations.
-            signature=ModelSignature(outputs=schema(spec.action)),
+            signature=None
+            if spec.observation.features or spec.action.labels
+            else ModelSignature(outputs=schema(spec.action)),
         )

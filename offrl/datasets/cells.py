@@ -1,4 +1,4 @@
-"""A table's cells as numbers. An empty cell becomes NaN."""
+"""A table's cells as numbers or as labels. An empty cell becomes NaN."""
 
 import re
 from typing import Any
@@ -13,9 +13,13 @@ from offrl.core.errors import UserError
 _WORDS = {
     "1": "true|t|yes|y",
     "0": "false|f|no|n",
-    "nan": "|na|n/a|#n/a|null|none",
+    "nan": "|na|n/a|#n/a|null|none|nan|<na>|-|\\?",
 }
+_SAMPLE = 2000
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
+# Also with a currency or a per cent sign: such a column is refused, not taken for categories.
+_NUMERIC = r"^([-+−$€£¥ ]*[\d.,]*\d[\d.,'’ \x{a0}\x{202f}]*(e[-+]?\d+)?[%$€£¥]?"
+_NUMERIC += r"|[\[(](np\.\w+\(|[-+\d.,e\s()\[\]]|true|false|nan)*[\])]|(array|tensor)\(.*)$"
 
 
 class CellError(Exception):
@@ -47,19 +51,56 @@ def decimal_mark(cells: list[str]) -> str:
     return "," if sure == {","} else "."
 
 
+def is_text(column: pa.Array) -> bool:
+    return column.type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _has_lists(column: pa.Array) -> bool:
+    return any(
+        pc.any(pc.starts_with(column, start)).as_py() for start in ("[", "(", "array(", "tensor(")
+    )
+
+
+def share_of_numbers(cells: pa.Array, weights: Array | None = None) -> float:
+    """Of text cells, the share that are written with digits or as a list, those for gaps aside."""
+    text = pc.utf8_lower(cells.fill_null(""))
+    gaps, numeric = (
+        pc.match_substring_regex(text, pattern).to_numpy(zero_copy_only=False)
+        for pattern in (f"^({_WORDS['nan']})$", _NUMERIC)
+    )
+    weights = np.ones(len(cells)) if weights is None else weights
+    return weights[numeric].sum() / max(weights[~gaps].sum(), 1)
+
+
+def as_labels(column: pa.Array) -> pa.Array:
+    """As text without spaces around it. An empty cell is null."""
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def label_key(label: object) -> str:
+    """Two spellings with one key are one label."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(str(label).casefold().split()))
+
+
 def to_numbers(column: pa.Array, dtype: Any, mark: str, shape: tuple[int, ...] | None) -> Array:
     """[rows], or [rows, width] for lists. `shape` is that of the column's earlier rows."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return to_numbers(column.dictionary_decode(), dtype, mark, shape)
-    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
-        if shape or pc.any(pc.starts_with(column, "[")).as_py():
+    if is_text(column):
+        column = column.fill_null("")
+        if shape or _has_lists(pc.utf8_ltrim_whitespace(column[:_SAMPLE])):
             return _from_lists(_split_lists(column), dtype, ".", shape)
         column = _from_text(column, mark)
     elif isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         return _from_lists(column, dtype, mark, shape)
     elif not (pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind)):
         raise CellError(0, f"holds {kind}, not numbers; pickled values are never loaded")
+    elif pa.types.is_boolean(kind):
+        column = column.cast(pa.uint8())
     elif pa.types.is_temporal(kind):
         column = column.view(pa.int64() if kind.bit_width == 64 else pa.int32())
     return column.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy(zero_copy_only=False)
@@ -90,8 +131,9 @@ def _from_text(column: pa.Array, mark: str) -> pa.Array:
 
 
 def _split_lists(column: pa.Array) -> pa.Array:
-    """From `[1, 2]`, as Python prints a list, or `[1. 2.]`, as NumPy prints an array."""
-    inner = pc.utf8_trim_whitespace(pc.replace_substring_regex(column, r"[\[\],;]", " "))
+    """From what `str` or `repr` makes of a list, a tuple, an array or a tensor."""
+    clutter = r"(dtype|device|shape)=(\([^)]*\)|[^,)]*)|(np\.\w+|array|tensor)\(|[\[\](),;]"
+    inner = pc.utf8_trim_whitespace(pc.replace_substring_regex(column, clutter, " "))
     return pc.utf8_split_whitespace(pc.if_else(pc.equal(inner, ""), None, inner))
 
 
