@@ -16,9 +16,11 @@ _WORDS = {
     "nan": "|na|n/a|#n/a|null|none|nan|<na>|-|\\?",
 }
 _SAMPLE = 2000
+_ACCOUNTANTS_NEGATIVE = r"^(?:\(([\d.,]*\d)\)|([\d.,]*\d)-)$"  # (1.5) or 1.5-
 _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
-# Also with a currency or a per cent sign: such a column is refused, not taken for categories.
-_NUMERIC = r"^([-+−$€£¥ ]*[\d.,]*\d[\d.,'’ \x{a0}\x{202f}]*(e[-+]?\d+)?[%$€£¥]?"
+# Also with a currency or a unit: such a column is refused, not taken for categories.
+_NUMERIC = r"^([-+−$€£¥ ]*[\d.,]*\d[\d.,'’ \x{a0}\x{202f}]*(e[-+]?\d+)?[-%$€£¥]?"
+_NUMERIC += r"|[-+−]?\d+[.,]\d+ ?[^\d\s]{1,8}"
 _NUMERIC += r"|[\[(](np\.\w+\(|[-+\d.,e\s()\[\]]|true|false|nan)*[\])]|(array|tensor)\(.*)$"
 
 
@@ -56,9 +58,10 @@ def is_text(column: pa.Array) -> bool:
 
 
 def _has_lists(column: pa.Array) -> bool:
-    return any(
-        pc.any(pc.starts_with(column, start)).as_py() for start in ("[", "(", "array(", "tensor(")
-    )
+    opens = pc.match_substring_regex(column, r"^(\[|\(|array\(|tensor\()")
+    return pc.any(
+        pc.and_not(opens, pc.match_substring_regex(column, _ACCOUNTANTS_NEGATIVE))
+    ).as_py()
 
 
 def share_of_numbers(cells: pa.Array, weights: Array | None = None) -> float:
@@ -116,6 +119,7 @@ def _from_text(column: pa.Array, mark: str) -> pa.Array:
         except pa.ArrowInvalid:
             pass  # some cell is empty, a word, or wrong
     text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim(column, ' "')), "−", "-")
+    text = pc.replace_substring_regex(text, _ACCOUNTANTS_NEGATIVE, r"-\1\2")
     text = pc.replace_substring_regex(text, r"(\d)[\x{a0}\x{202f}'’](\d{3})", r"\1\2")  # 1'000
     grouped = pc.match_substring_regex(text, rf"^{_grouped(other)}([{mark}]\d*)?$")
     text = pc.if_else(grouped, pc.replace_substring(text, other, ""), text)

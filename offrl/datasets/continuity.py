@@ -234,6 +234,9 @@ class Continuity:
             # Contacts surprise a linear fit too, but by less than the flagged resets do.
             is_sudden = (leaps > 6) | (surprises > max(15, 0.5 * at_resets))
             jumps = (jumps & (from_start < 5)) | (near & is_sudden)
+            lengths = steps[self.ends]
+            if np.mean(lengths == (usual := int(np.median(lengths)))) >= 0.5 and usual >= 5:
+                jumps |= near & (steps % usual == 0)  # just where the others reach a time limit
             # Where no row drifts even close to the starts, to land among them is evidence enough.
             if not (later & ~near & (from_start < 2 * radius)).any() and near.mean() < 0.01:
                 jumps |= near & (np.roll(from_start, 1) > 2 * radius)

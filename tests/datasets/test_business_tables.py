@@ -292,3 +292,18 @@ def test_inspect_names_each_feature_and_action(data, tmp_path, capsys):
         f"{table['spend'].isna().mean():.1%}" in lines["spend"] and "north 33%" in lines["region"]
     )
     assert f"{(table['offer'] == 'call').sum()} rows" in lines["call"]
+
+
+@pytest.mark.parametrize("spelling", ["({})", "{}-"])
+def test_negatives_as_accountants_write_them(tmp_path, spelling):
+    table = export().assign(cost_eur=lambda rows: rows["cost_eur"] - 0.5)
+    written = [spelling.format(-cost) if cost < 0 else str(cost) for cost in table["cost_eur"]]
+    table.assign(cost_eur=written).to_csv(tmp_path / "log.csv", index=False)
+    found = offrl.load_dataset(tmp_path / "log.csv", columns=COLUMNS)
+    assert_array_equal(found.reward, offrl.load_dataset(table, columns=COLUMNS).reward)
+
+
+def test_a_few_numbers_with_their_unit_are_not_categories():
+    table = export().assign(spend=lambda rows: np.where(rows["member"], "0.1 kWh", "0.3 kWh"))
+    with pytest.raises(UserError, match="'spend'.* kWh' is not a number"):
+        offrl.load_dataset(table, columns=COLUMNS)

@@ -42,7 +42,7 @@ EDITS = [
     ("training/learner.py", ('"stray"', '"other"'), ALL_JOBS - {"collect"}, set()),
     ("policies/scaling.py", ("** -0.5", "** -1"), ALL_JOBS, set()),
     ("blocks/vae.py", ("-4, 15", "-5, 15"), {"bcq"}, set()),
-    ("datasets/episodes.py", ("2**31", "2**30"), set(), {"collect", "mix"}),
+    ("datasets/ordering.py", ("2**31", "2**30"), set(), {"collect", "mix"}),
     ("reporting/page.html", ("<h1>", "<h1>Hello"), set(), {"report"}),
 ]
 

@@ -117,4 +117,4 @@ def _unexplained_gaps(log: Log) -> Iterator[str]:
     for name, empty in gaps.items():
         if len(rows := np.flatnonzero(empty & ~blank)):
             count = f", as in {len(rows) - 1:,} more rows" * (len(rows) > 1)
-            yield log.fault(name, rows[0], f"is empty{count}; fill it in, with 0 if that is meant")
+            yield log.fault(name, rows[0], f"is empty{count}; fill it in with what is meant")

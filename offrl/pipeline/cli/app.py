@@ -191,6 +191,7 @@ def versions() -> None:
 
 
 def main() -> int:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))  # the user's own environments and algorithms
     (handler := logging.StreamHandler()).setFormatter(logging.Formatter("warning: %(message)s"))
