@@ -305,5 +305,5 @@ def test_negatives_as_accountants_write_them(tmp_path, spelling):
 
 def test_a_few_numbers_with_their_unit_are_not_categories():
     table = export().assign(spend=lambda rows: np.where(rows["member"], "0.1 kWh", "0.3 kWh"))
-    with pytest.raises(UserError, match="'spend'.* kWh' is not a number"):
+    with pytest.raises(UserError, match=r"'spend'.* kWh' is not a number"):
         offrl.load_dataset(table, columns=COLUMNS)
