@@ -67,13 +67,20 @@ stages:
       deps: ["data/behaviors/${key}"]
       outs: ["data/evaluations/_behaviors/${key}"]
 
+  estimate_logs:
+    cmd: python -m offrl estimate_logs
+    params: [seeds, evaluate, versions.json: [stages.estimate_logs, datasets, agents, policies]]
+    deps: [data/buffers, data/runs]
+    outs: [data/estimates]
+
   report:
     cmd: python -m offrl report
     params: [seeds, datasets, agents, versions.json: [stages.report]]
-    deps: [data/buffers, data/evaluations]
+    deps: [data/buffers, data/evaluations, data/estimates]
     outs:
       - reports/index.html
       - reports/results.csv
+      - reports/estimates.csv
       - reports/datasets.json
       - reports/summary.txt
       - reports/table.md

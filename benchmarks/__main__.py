@@ -3,7 +3,7 @@ from functools import partial
 
 import torch
 
-from benchmarks import evaluation, scaling, updates
+from benchmarks import estimation, evaluation, scaling, updates
 from benchmarks.timing import Peer
 from offrl.engine.kernels import choose_kernel
 
@@ -22,6 +22,7 @@ cases = {
     "workers": scaling.compare_workers,
     "loading": scaling.compare_loading,
     **({"cuda": updates.compare_cuda} if torch.cuda.device_count() else {}),
+    "estimation": partial(estimation.compare_estimates, peer),
 }
 if unknown := set(arguments.cases) - set(cases):
     parser.error(f"unknown cases {sorted(unknown)}; choose from {', '.join(cases)}")

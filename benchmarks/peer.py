@@ -40,12 +40,32 @@ def configure(algorithm, config):
     }[algorithm]()
 
 
+def fqe_value(data, dataset, seconds):
+    """With its defaults. The policy's actions are looked up, so they cost it next to nothing."""
+    chosen = dict(zip(map(bytes, data["observation"]), data["chosen"], strict=True))
+    nothing = np.zeros_like(data["chosen"][0])
+    policy = algos.DDPGConfig().create(device=False)
+    policy.build_with_dataset(dataset)
+    policy.impl.predict_best_action = lambda seen: torch.from_numpy(
+        np.stack([chosen.get(bytes(row), nothing) for row in seen.numpy()])
+    )
+    fqe, began = d3rlpy.ope.FQE(policy, d3rlpy.ope.FQEConfig()), time.process_time()
+    quiet = {"logger_adapter": d3rlpy.logging.NoopAdapterFactory(), "show_progress": False}
+    for _ in fqe.fitter(dataset, 10**8, 200, save_interval=10**9, **quiet):
+        if time.process_time() - began > seconds:
+            break
+    starts = np.append(True, (data["terminated"] | data["truncated"])[:-1])
+    return fqe.predict_value(data["observation"][starts], data["chosen"][starts]).mean()
+
+
 def rounds(request):
-    """Yields updates, or simulator steps, a second."""
+    """Yields updates, or simulator steps, a second; or FQE's value."""
     data = np.load(request["data"])
     dataset = d3rlpy.dataset.MDPDataset(
         data["observation"], data["action"], data["reward"], data["terminated"], data["truncated"]
     )
+    if "fqe_seconds" in request:
+        yield fqe_value(data, dataset, request["fqe_seconds"])
     agent = configure(request["algorithm"], request["config"]).create(device=False)
     count = request["count"]
     if request["acting"]:

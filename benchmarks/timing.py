@@ -39,9 +39,9 @@ class Peer:
                 text=True,
             )
 
-    def rates(self, buffer: Buffer, **request: Any) -> Rates:
+    def rates(self, buffer: Buffer, extra: Any = (), **request: Any) -> Rates:
         with tempfile.TemporaryDirectory() as folder:
-            np.savez(data := f"{folder}/data.npz", **buffer.columns)
+            np.savez(data := f"{folder}/data.npz", **buffer.columns, **dict(extra))
             yield self._ask({"data": data, **request})
         while True:
             yield self._ask(None)

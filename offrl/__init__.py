@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from offrl.api.collecting import rollout
     from offrl.api.data import load_dataset
+    from offrl.api.estimating import estimate
     from offrl.api.evaluating import evaluate, value_pairs
     from offrl.api.plots import plot_curves, plot_dataset, plot_pairs
     from offrl.api.policies import export_onnx, load_policy
@@ -22,6 +23,7 @@ _MODULES = {
     "api.collecting": ("rollout",),
     "api.training": ("fit", "behave", "Behavior"),
     "api.policies": ("load_policy", "export_onnx"),
+    "api.estimating": ("estimate",),
     "api.evaluating": ("evaluate", "value_pairs"),
     "api.plots": ("plot_curves", "plot_pairs", "plot_dataset"),
     "core.agent": ("Agent", "AgentConfig", "Batch", "Noise", "Update"),
@@ -42,6 +44,7 @@ __all__ = [
     "Update",
     "UserError",
     "behave",
+    "estimate",
     "evaluate",
     "export_onnx",
     "fit",

@@ -106,8 +106,8 @@ def rollout(env, steps, act=None, seed=0, **exploration):
     """With no `act`, of uniformly random actions."""
     env = env if isinstance(env, EnvSpec) else EnvSpec(id=env)
     if act is None:
-        blank = Buffer.allocate(Header(spec=Simulator(env).spec), 100).action
-        act, exploration = (lambda seen: blank[: len(seen)].copy()), {"random_action_prob": 1.0}
+        blank = Buffer.allocate(Header(spec=Simulator(env).spec), 1).action
+        act, exploration = (lambda seen: blank.repeat(len(seen), 0)), {"random_action_prob": 1.0}
     plan = RolloutPlan(env=env, steps=steps, seed=seed, **exploration)
     return finish(Collector(plan, lambda spec, seed: act)).buffer()
 

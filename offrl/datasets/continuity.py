@@ -90,6 +90,16 @@ class Continuity:
         usual = np.where(self._usual_step[features] > 0, np.maximum(usual, 1e-3), 0)
         return lambda positions, seen: _for_most_features(misses(positions, seen, fit)[0], usual)
 
+    def explained(self) -> Array:
+        """For each feature that varies: the share of its variance that the row before explains."""
+        scaled = np.nan_to_num((self.sample - self.sample[0]) / self._scale[0])
+        scaled = scaled[:, self.spread > 0][:, :64].astype(np.float64)
+        actions = np.nan_to_num(self._read("action", np.arange(self.count - 1)))[:, :64]
+        inputs = np.column_stack([scaled[:-1], actions, np.ones(len(actions))])
+        errors = scaled[1:] - inputs @ np.linalg.lstsq(inputs, scaled[1:])[0]
+        free = len(inputs) - inputs.shape[1]
+        return 1 - np.square(errors).sum(0) / free / scaled.var(0) if free > 20 else np.zeros(1)
+
     def _are_resets(self, first: Array, second: Array) -> bool:
         """Whether most of these steps move some feature further than nearly all others do."""
         scale = np.maximum(self._usual_step, 1e-3 * self.spread + 1e-30)

@@ -237,7 +237,10 @@ class _Steps:
             return False
         if not self.options.jumps:
             self._continuity().refuse_interleaving()
-        if np.median(change) > 0.7 and change.min() > 0.3:
+        # A state that the action drives hard changes a lot, and yet follows from the row before.
+        if np.median(explained := self._continuity().explained()) > 0.5:
+            return False
+        if np.median(change) > 0.7 and change.min() > 0.3 and explained.max() < 0.5:
             return True
         raise UserError(
             "nothing marks where its episodes end, and only some features carry on from row to "

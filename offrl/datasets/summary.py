@@ -5,7 +5,7 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from offrl.core.buffer import Array, Buffer, action_distance
+from offrl.core.buffer import Array, Buffer
 from offrl.core.spaces import Feature
 from offrl.datasets.features import action_labels
 
@@ -23,7 +23,6 @@ class DatasetSummary(TypedDict):
     objective: str | None
     endings: dict[str, int]
     episode_return: dict[str, float | None]
-    action_spread: float
     provenance: dict[str, Any]
     warnings: list[str]
     md5: NotRequired[str]
@@ -46,16 +45,9 @@ def summarise(buffer: Buffer) -> DatasetSummary:
             name: float(getattr(returns, name)()) if len(returns) else None
             for name in ("mean", "std", "min", "max")
         },
-        "action_spread": _action_spread(buffer),
         "provenance": buffer.header.provenance,
         "warnings": suspicions(buffer),
     }
-
-
-def _action_spread(buffer: Buffer) -> float:
-    """The mean distance between the actions of two unrelated rows."""
-    first, second = buffer.action[np.random.default_rng(0).integers(len(buffer), size=(2, 2000))]
-    return float(action_distance(first, second, buffer.header.spec.action).mean())
 
 
 def action_coverage(buffer: Buffer) -> Array:

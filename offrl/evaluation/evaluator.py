@@ -13,9 +13,10 @@ from offrl.core.ranks import rank_correlation
 from offrl.core.settings import derive_seed
 from offrl.core.spaces import Spec
 from offrl.datasets.features import action_codes, decode, labelled
+from offrl.estimation.settings import FQESettings
 from offrl.evaluation.finite_mdp import FiniteMDP, extrapolation_error
-from offrl.evaluation.fqe import FittedQ
-from offrl.evaluation.settings import EvaluateSettings, FQESettings
+from offrl.evaluation.fqe import HeldOutFit
+from offrl.evaluation.settings import EvaluateSettings
 from offrl.evaluation.true_values import values_from_rows, values_from_starts
 from offrl.policies.onnx_format import OnnxPolicy
 from offrl.policies.policy import Policy
@@ -103,13 +104,13 @@ class Evaluator:
                 observations, values = values_from_starts(self.simulators, act, gamma, count, seed)
                 actions, pairs = act(observations), {"true_value": values}
         if isinstance(policy, Policy) and policy.agent.estimates:
-            pairs["value_estimate"] = _estimates(policy, spec, observations, actions).astype(
+            pairs["value_estimate"] = critic_values(policy, spec, observations, actions).astype(
                 np.float64
             )
             if not np.isfinite(pairs["value_estimate"]).all():
                 raise DivergedError("the critic's estimates are not finite")
         if self.fqe and with_fqe:
-            fitted = FittedQ(act, gamma, self.buffer.head(visible), self.fqe, settings.seed)
+            fitted = HeldOutFit(act, gamma, self.buffer.head(visible), self.fqe, settings.seed)
             pairs["fqe_pair_value"] = fitted.value(observations, actions)
             metrics |= self._fqe_metrics(fitted, act, gamma)
         return metrics | _pair_metrics(pairs), pairs
@@ -128,7 +129,7 @@ class Evaluator:
         seen = FiniteMDP.from_buffer(self.buffer[:visible], initial_value)
         return world.values(chances, gamma), extrapolation_error(world, seen, chances, gamma, start)
 
-    def _fqe_metrics(self, fitted: FittedQ, act: Act, gamma: float) -> Metrics:
+    def _fqe_metrics(self, fitted: HeldOutFit, act: Act, gamma: float) -> Metrics:
         metrics = {"fqe_value": fitted.start_value(), "fqe_td_error": fitted.held_out_td_error()}
         if self.simulators:
             count, seed = self.settings.episodes, self.settings.seed
@@ -137,7 +138,7 @@ class Evaluator:
         return metrics
 
 
-def _estimates(policy: Policy, spec: Spec, observations: Array, actions: Array) -> Array:
+def critic_values(policy: Policy, spec: Spec, observations: Array, actions: Array) -> Array:
     if policy.spec == spec or not (policy.spec.observation.features and spec.observation.features):
         return policy.encoded_value(
             observations, action_codes(labelled(actions, spec.action), policy.spec.action)

@@ -1,29 +1,7 @@
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
-
-from offrl.core.settings import (
-    BatchSize,
-    Episodes,
-    Fraction,
-    Natural,
-    Positive,
-    Settings,
-    Snapshots,
-    Steps,
-    Switch,
-    Widths,
-)
-
-
-class FQESettings(Settings):
-    updates: Steps = 15_000
-    hidden: Widths = (128, 128)
-    batch_size: BatchSize = 128
-    lr: Positive = 1e-3
-    tau: Annotated[Fraction, Field(gt=0)] = 0.05
-    held_out: Annotated[Fraction, Field(lt=1)] = 0.1  # the share of episodes
-    snapshots: Snapshots = 1  # how many of the last ones
+from offrl.core.settings import Episodes, Flag, Fraction, Natural, Settings, Steps, Switch
+from offrl.estimation.settings import FQESettings
 
 
 class EvaluateSettings(Settings):
@@ -32,6 +10,17 @@ class EvaluateSettings(Settings):
     seed: Natural = 0
     # Data without a simulator gets FQE whatever this says.
     fqe: Annotated[FQESettings | None, Switch] = None
+
+
+class EvaluateSection(EvaluateSettings):
+    """In params.yaml, it also has the settings of the estimates from logs."""
+
+    gamma: Fraction = 0.99
+    # By default they are made where there is no simulator, or for outside policies.
+    estimate: Flag | None = None
+
+    def for_snapshots(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in EvaluateSettings.model_fields}
 
 
 class EvaluatePlan(EvaluateSettings):

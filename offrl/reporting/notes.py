@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from offrl.core.settings import POLICY_VALUE
+from offrl.reporting.numbers import Table
 from offrl.reporting.study import RUN, Study
-from offrl.reporting.tables import Table
 from offrl.reporting.verdicts import MEANINGS
 
 _COLUMNS = {
@@ -16,9 +16,7 @@ _COLUMNS = {
     "these environments.",
     "Best snapshot": "Picked with the simulator's help, so it is not an offline result.",
     "FQE value": "An estimate, from the data alone, of the discounted value at the logged start "
-    "states. Trust it less as its held-out TD error and the action distance grow. Without a "
-    "simulator, agents are ranked by it; those outside the data, whose actions are further from "
-    "the logged ones than those are from each other, come last.",
+    "states, with the agent's own γ.",
     "Action distance": "How far the policy's actions are from the logged ones, in half action "
     "ranges; for discrete actions, the share that differ.",
     "True value": "The discounted return that the policy really gets after the state-action pairs "

@@ -4,14 +4,16 @@ import base64
 from pathlib import Path
 
 import jinja2
+import pandas as pd
 
 from offrl.core.files import json_bytes
 from offrl.datasets.summary import describe_provenance
-from offrl.reporting import figures, tables, texts
+from offrl.reporting import decisions, figures, tables, texts
 from offrl.reporting.aggregates import aggregates
 from offrl.reporting.curves import paper_figure
 from offrl.reporting.drawing import render
 from offrl.reporting.notes import headline, table_notes
+from offrl.reporting.numbers import Table, number
 from offrl.reporting.study import Study
 from offrl.reporting.styles import agent_styles
 from offrl.reporting.verdicts import MEANINGS
@@ -31,24 +33,33 @@ def report_files(study: Study) -> dict[str, bytes]:
             figure.set_layout_engine("none")  # it is laid out now, and that is most of the cost
             files[f"{name}.pdf"] = render(figure, "pdf")
     main = tables.main_tables(study)
+    summary = texts.decision_for_terminal(study.decisions), texts.for_terminal(main)
     written = {
         "index.html": _page(study, main, files),
         "results.csv": study.results.to_csv(index=False, lineterminator="\n"),
         "table.md": texts.as_markdown(study, main),
         "table.tex": texts.as_latex(study, main),
-        "summary.txt": texts.for_terminal(main),
+        "summary.txt": "\n".join(filter(None, summary)),
+        "estimates.csv": _all_estimates(study),
     }
     files["metrics.json"] = json_bytes(tables.metrics(study))
     return files | {name: text.encode() for name, text in written.items()}
 
 
-def _page(study: Study, main: list[tables.Table], files: dict[str, bytes]) -> str:
+def _all_estimates(study: Study) -> str:
+    estimates = {name: decision.estimates for name, decision in study.decisions.items()}
+    if not estimates:
+        return "dataset,policy\n"
+    return pd.concat(estimates, names=["dataset"]).to_csv(lineterminator="\n")
+
+
+def _page(study: Study, main: list[Table], files: dict[str, bytes]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    environment.filters["number"] = tables.number
+    environment.filters["number"] = number
     return environment.get_template("page.html").render(
         study=study,
         describe_provenance=describe_provenance,
@@ -59,6 +70,7 @@ def _page(study: Study, main: list[tables.Table], files: dict[str, bytes]) -> st
         headline=headline(study),
         notes=table_notes(study, main),
         verdicts=MEANINGS,
+        caveats=[decisions.CRITIC, decisions.CAVEAT],
         aggregates=aggregates(study),
         images={
             name.removesuffix(".png"): base64.b64encode(data).decode()

@@ -1,7 +1,7 @@
 """Everything that a report is made from."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import pandas as pd
 
 from offrl.core.buffer import Array, Buffer
 from offrl.datasets.summary import DatasetSummary, action_coverage, describe_actions, summarise
+from offrl.reporting.decisions import Decision
 
 RUN = ["dataset", "agent", "seed"]
 # Always among the results' columns, even where nothing could measure them.
@@ -59,6 +60,7 @@ class Study:
     pairs: pd.DataFrame  # the value pairs of each run's last snapshot
     runs: pd.DataFrame  # a row for each run: estimates, true_value_from, diverged_at
     datasets: dict[str, DatasetProfile]
+    decisions: dict[str, Decision] = field(default_factory=dict)  # by dataset
 
     @cached_property
     def agents(self) -> list[str]:

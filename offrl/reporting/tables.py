@@ -5,24 +5,19 @@ from typing import Any
 
 import pandas as pd
 
+from offrl.reporting.numbers import Table, number
 from offrl.reporting.statistics import Estimate, mean_interval, normalised
 from offrl.reporting.study import RUN, Study, mean_of
 from offrl.reporting.verdicts import verdict
 
-BEYOND_DATA = 1.2  # times the distance between two logged actions
-WORDS = ("Dataset", "Agent", "Verdict")  # the other columns hold numbers
-
-Table = list[dict[str, str]]
-
-
-def number(value: float | None, size: float | None = None) -> str:
-    """With as many decimals as suit its size, or the given one."""
-    if value is None or not math.isfinite(value):
-        return ""
-    size = size or abs(value)
-    if size >= 1e7 or 0 < size < 0.005:
-        return f"{value:.1e}"
-    return f"{value:z,.{0 if size >= 100 else 1 if size >= 10 else 2}f}"
+WORDS = (
+    "Dataset",
+    "Agent",
+    "Policy",
+    "Verdict",
+    "Critic",
+    "Reason",
+)  # the other columns hold numbers
 
 
 def with_interval(estimate: Estimate) -> str:
@@ -52,25 +47,10 @@ def main_tables(study: Study) -> list[Table]:
     tables = []
     for simulated in (True, False):
         columns = [column for column in study.columns if bool(study.env(column)) == simulated]
-        if rows := [row for column in columns for row in _column_rows(study, column)]:
+        if rows := [_row(study, column, agent) for column in columns for agent in study.agents]:
             filled = [key for key in rows[0] if any(row[key] for row in rows)]
             tables.append([{key: row[key] for key in filled} for row in rows])
     return tables
-
-
-def _column_rows(study: Study, column: str) -> Table:
-    rows = {agent: _row(study, column, agent) for agent in study.agents}
-    if study.env(column):
-        return list(rows.values())
-    values = {a: mean_of(study.cell(study.last, column, a), "fqe_value") for a in study.agents}
-    doubtful = {a: (math.isnan(values[a]), _leaves_the_data(study, column, a)) for a in rows}
-    return [rows[agent] for agent in sorted(rows, key=lambda a: (doubtful[a], -values[a]))]
-
-
-def _leaves_the_data(study: Study, column: str, agent: str) -> bool:
-    """Its actions are much further from a row's than another row's are, so FQE can only guess."""
-    spread = study.datasets[study.columns[column][0]].summary["action_spread"]
-    return mean_of(study.cell(study.last, column, agent), "action_distance") > BEYOND_DATA * spread
 
 
 def _row(study: Study, column: str, agent: str) -> dict[str, str]:
@@ -80,23 +60,22 @@ def _row(study: Study, column: str, agent: str) -> dict[str, str]:
     word = verdict(results, estimates.iloc[0] if len(estimates) else None)
     if word == "diverged":
         word += f" ({runs['diverged_at'].notna().sum()} of {len(runs)})"
-    fqe = _interval(last, "fqe_value")
-    if fqe and _leaves_the_data(study, column, agent):
-        fqe += " (outside the data)"
+    # Alone, FQE is too often wrong to be shown, and the logged return is not on its scale.
+    simulated = bool(study.env(column))
     best = results[results["diverged_at"].isna()].groupby(RUN)["return"].max().mean()
     return {
         "Dataset": column,
         "Agent": agent,
         "Return": _interval(last, "return"),
         "Behavior": number(study.behavior_return(column)),
-        "Logged": number(study.logged_return(column)),
+        "Logged": number(study.logged_return(column)) * simulated,
         "D4RL score": number(normalised(mean_of(last, "return"), *references))
         if references
         else "",
         "Best snapshot": number(best),
-        "FQE value": fqe,
+        "FQE value": number(mean_of(last, "fqe_value")) * simulated,
         "True start value": number(mean_of(last, "true_start_value")),
-        "FQE TD error": number(mean_of(last, "fqe_td_error")),
+        "FQE TD error": number(mean_of(last, "fqe_td_error")) * simulated,
         "Action distance": number(mean_of(last, "action_distance")),
         "Estimate": number(mean_of(last, "value_estimate")),
         "True value": number(mean_of(last, "true_value")),

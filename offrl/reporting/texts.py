@@ -1,15 +1,33 @@
 """The main tables for a terminal, for Markdown and for LaTeX."""
 
 import re
+import textwrap
 
 from tabulate import tabulate
 
+from offrl.reporting.decisions import CAVEAT, Decision
 from offrl.reporting.notes import headline, table_notes
+from offrl.reporting.numbers import Table
 from offrl.reporting.study import Study
-from offrl.reporting.tables import WORDS, Table
+from offrl.reporting.tables import WORDS
 
 # What neither a terminal nor a printed page has room for.
 _DETAILS = {"Best snapshot", "Bias", "True start value", "Extrapolation error"}
+
+
+def decision_for_terminal(decisions: dict[str, Decision]) -> str:
+    parts = []
+    for name, decision in decisions.items():
+        rows = decision.rows()
+        doubts = [f"{r['Policy']}: {r['Reason']}" for r in rows if r["Verdict"] == "cannot tell"]
+        brief = [{key: text for key, text in row.items() if key != "Reason"} for row in rows]
+        parts += [_wrapped(f"{name}: {decision.lead()}"), _text(brief, "simple")]
+        parts.append("".join(map(_wrapped, [*doubts, decision.note()])))
+    return "\n".join([*parts, _wrapped(CAVEAT)]) if parts else ""
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, 100) + "\n"
 
 
 def for_terminal(tables: list[Table]) -> str:
@@ -33,7 +51,7 @@ def as_latex(study: Study, tables: list[Table]) -> str:
 
 def _brief(table: Table, *also_hidden: str) -> Table:
     hidden = {*_DETAILS, *also_hidden}
-    if "FQE value" not in table[0]:
+    if "Return" in table[0] and "FQE value" not in table[0]:
         hidden.add("Action distance")
     return [{key: text for key, text in row.items() if key not in hidden} for row in table]
 

@@ -22,7 +22,7 @@ MEANINGS = {
     "diverged": "A loss or an output stopped being finite. Those runs are left out of the row.",
     "too noisy to say": "The runs or the value pairs disagree by too much for any other verdict.",
     "no critic": "This agent makes no estimate.",
-    "no simulator": "There is no true value to check the estimate against.",
+    "no simulator": "There is no true value. The estimates from the logs judge the critic instead.",
 }
 
 

@@ -1,11 +1,12 @@
 """A buffer from a fixed policy, gathered in waves of episodes that play side by side."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from offrl.core.buffer import Buffer, Header
+from offrl.core.buffer import Array, Buffer, Header
 from offrl.core.settings import derive_seed
 from offrl.core.spaces import Spec
 from offrl.policies.snapshots import State
@@ -37,8 +38,18 @@ class Collector:
         played = self.simulators.play(
             episodes, exploring(act, self.header.spec.action, self.plan, seed)
         )
-        self.parts.append(Buffer.concatenate(self.header, played))
-        self.rows += len(self.parts[-1])
+        part = Buffer.concatenate(self.header, played)
+        if self.header.spec.action.discrete:
+            part = replace(part, propensity=self._propensities(part, act))
+        self.parts.append(part)
+        self.rows += len(part)
+
+    def _propensities(self, part: Buffer, act: Act) -> Array:
+        """ε-greedy. A policy that does not repeat its choices is the uniformly random one."""
+        greedy = act(part.observation)
+        epsilon = self.plan.random_action_prob if (greedy == act(part.observation)).all() else 1
+        chances = epsilon / self.header.spec.action.size + (1 - epsilon) * (greedy == part.action)
+        return chances.astype(np.float32)
 
     def _record(self, seed: int, simulator: Simulator) -> Episode[Buffer]:
         observations, steps, states = [simulator.reset(seed)], [], []

@@ -22,7 +22,10 @@ def test_a_path_a_frame_and_arrays_give_the_same_data(data, tmp_path):
     (path := tmp_path / "data.parquet").write_bytes(buffer_bytes(data))
     for source in (path, str(path), pd.read_parquet(path), data.columns):
         loaded = offrl.load_dataset(source, env="Pendulum-v1")
-        assert loaded.header.spec == data.header.spec
+        assert (str(loaded.header.spec), loaded.header.spec.env) == (
+            str(data.header.spec),
+            data.header.spec.env,
+        )
         for name, column in data.columns.items():
             assert_array_equal(loaded.columns[name], column)
     assert len(offrl.load_dataset(path, rows=30)) == 30

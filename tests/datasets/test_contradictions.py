@@ -147,3 +147,12 @@ def test_whole_number_actions_are_those_that_occur(load):
     found = load(arrays(actions=[999, 4999, 1999] * 2, terminals=[0, 0, 1] * 2))
     assert found.header.spec.action.labels == ((999,), (1999,), (4999,))
     assert found.action.tolist() == [0, 2, 1] * 2
+
+
+@pytest.mark.parametrize(("effect", "episodes"), [(1, 1), (0, 1000)])
+def test_a_state_that_follows_only_from_the_action_is_still_one_run(load, effect, episodes):
+    action, noise = np.random.default_rng(0).normal(size=(2, 1000, 2))
+    seen = effect * np.roll(action, 1, axis=0) + 0.2 * noise
+    assert (
+        counts(load({"observation": seen, "action": action, "reward": seen[:, 0]}))[0] == episodes
+    )

@@ -8,9 +8,10 @@ import pytest
 from offrl.core.errors import UserError
 from offrl.core.settings import Recipe
 from offrl.core.spaces import EnvSpec
+from offrl.estimation.settings import FQESettings
 from offrl.evaluation.evaluator import Evaluator
-from offrl.evaluation.fqe import FittedQ, split_by_episode
-from offrl.evaluation.settings import EvaluateSettings, FQESettings
+from offrl.evaluation.fqe import HeldOutFit, split_by_episode
+from offrl.evaluation.settings import EvaluateSettings
 from offrl.evaluation.true_values import values_from_rows, values_from_starts
 from offrl.policies.policy import Policy
 from offrl.simulators.rollouts import SimulatorPool
@@ -92,10 +93,10 @@ def test_control_time_limits_taken_for_terminations_miss(buffer):
 def test_fqe_hits_the_known_value_and_its_control_misses(buffer):
     settings, action = FQESettings(updates=2500, hidden=(32, 32), batch_size=64), [30, -1]
     known = reward_of(np.float32(action)) / (1 - GAMMA)
-    fitted = FittedQ(always(action), GAMMA, buffer, settings, seed=0)
+    fitted = HeldOutFit(always(action), GAMMA, buffer, settings, seed=0)
     assert fitted.start_value() == pytest.approx(known, rel=0.03)
     assert fitted.held_out_td_error() < 0.05
-    control = FittedQ(always(action), GAMMA, as_if_terminated(buffer), settings, seed=0)
+    control = HeldOutFit(always(action), GAMMA, as_if_terminated(buffer), settings, seed=0)
     assert control.start_value() < 0.5 * known
 
 

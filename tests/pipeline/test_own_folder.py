@@ -80,6 +80,22 @@ def test_logs_without_a_simulator_mixed_and_with_a_diverging_agent(site, tmp_pat
     np.savez(project.path / "b", **rollout("tests.envs:Forever-v0", 100, seed=5).columns)
     assert "mix@both" in project.run("dvc status")
 
+    np.savez(project.path / "b", **rollout("tests.envs:Forever-v0", 600, seed=5).columns)
+    project.edit({"datasets.logs.rows": 700, "policies": {"vendor": {"source": "policy.onnx"}}})
+    assert "No log can show" in project.run("dvc repro")
+    table = pd.read_csv(project.path / "reports/estimates.csv", index_col="policy")
+    assert table.index.tolist() == ["bc/seed-0", "vendor", "logged"]
+    (run,) = (
+        r
+        for r in project.runs()
+        if r.data.tags["current"] == "true" and r.data.tags["agent"] == "bc"
+    )
+    assert run.data.metrics["estimate.rank"] == table.loc["bc/seed-0", "rank"]
+    assert run.data.tags["estimate.verdict"] == table.loc["bc/seed-0", "verdict"]
+    (project.path / "policy.onnx").write_bytes(b"another")
+    project.run("python -m offrl versions")
+    assert "estimate_logs" in project.run("dvc status")
+
 
 def test_an_onnx_source_and_edits_to_the_users_own_code_or_the_package(site, tmp_path):
     project = new_folder(

@@ -21,7 +21,7 @@ found = digests.for_dvc(*STAGES)
 jobs = {name: digests.job(name).digest for name, stage in STAGES.items() if stage.job}
 print(json.dumps({"jobs": jobs | found["agents"], "stages": found["stages"] | found["agents"]}))
 """
-EVALUATIONS = {"evaluate", "evaluate_behavior"}
+EVALUATIONS = {"evaluate", "evaluate_behavior", "estimate_logs"}
 ALL_JOBS = {"behave", "collect", "train", *EVALUATIONS}
 # The file, an edit, the jobs that must be computed again, and further stages that must rerun.
 EDITS = [
@@ -37,9 +37,10 @@ EDITS = [
         {"train", "behave"},
         set(),
     ),
-    ("evaluation/settings.py", ("= 15_000", "= 16_000"), EVALUATIONS, set()),
+    ("estimation/settings.py", ("= 15_000", "= 16_000"), EVALUATIONS, set()),
     ("evaluation/true_values.py", ("1e-3", "1e-4"), EVALUATIONS, set()),
-    ("training/learner.py", ('"stray"', '"other"'), ALL_JOBS - {"collect"}, set()),
+    ("training/learner.py", ('"stray"', '"other"'), {"behave", "train"}, set()),
+    ("estimation/weighing.py", ("= 1.73", "= 1.8"), {"estimate_logs"}, set()),
     ("policies/scaling.py", ("** -0.5", "** -1"), ALL_JOBS, set()),
     ("blocks/vae.py", ("-4, 15", "-5, 15"), {"bcq"}, set()),
     ("datasets/ordering.py", ("2**31", "2**30"), set(), {"collect", "mix"}),

@@ -12,6 +12,7 @@ from offrl.datasets.summary import action_coverage, summarise
 from offrl.reporting import tables
 from offrl.reporting.aggregates import aggregates
 from offrl.reporting.curves import paper_figure
+from offrl.reporting.decisions import Decision
 from offrl.reporting.page import report_files
 from offrl.reporting.statistics import (
     Estimate,
@@ -177,7 +178,7 @@ def test_a_large_grid_opens_with_a_matrix_and_data_without_a_simulator_has_its_o
     assert "FQE value" not in simulated[0] and "Return" not in logged[0]
     page = report_files(study)["index.html"].decode()
     matrix = page[page.index("Return and verdict") : page.index("Cell by cell")]
-    assert matrix.count("1,000 ± 0") == matrix.count("7.00 ± 0.00") == 9
+    assert matrix.count("1,000 ± 0") == 9 and "7.00" not in matrix
 
 
 def test_the_true_value_stays_readable_beside_an_estimate_10_000_times_too_large():
@@ -205,11 +206,25 @@ def test_users_text_stays_text_and_the_page_needs_no_other_file():
     assert files["figure.pdf"].startswith(b"%PDF")
 
 
-def test_without_a_simulator_agents_are_ranked_by_fqe_but_not_outside_the_data():
-    study = study_of({"a": "a"}, {"low": 1.0, "wild": 9.0, "high": 2.0})
+def test_without_a_simulator_the_decision_leads_and_a_cost_is_a_cost():
+    study = study_of({"a": "a"}, {"ddpg": 1.0})
     study.datasets["a"].summary["env"] = None
-    study.results["fqe_value"] = study.results["value_estimate"]
-    study.results["action_distance"] = np.where(study.results["agent"] == "wild", 1.5, 0.1)
-    [rows] = tables.main_tables(study)
-    assert [row["Agent"] for row in rows] == ["high", "low", "wild"]
-    assert ["outside the data" in row["FQE value"] for row in rows] == [False, False, True]
+    study.results["fqe_value"] = 7.0
+    columns = [
+        f"{name}{end}" for name in ("return", "value", "gain") for end in ("", "_low", "_high")
+    ]
+    rows = {
+        "<b>new": [-0.25, -0.27, -0.23, -25, -27, -23, 0.05, 0.02, 0.08, "better", "Why.", 1],
+        "logged": [-0.3, -0.31, -0.29, -30, -31, -29, *[np.nan] * 3, "", "It made the log.", 2],
+    }
+    table = pd.DataFrame.from_dict(rows, "index", columns=[*columns, "verdict", "reason", "rank"])
+    study.decisions["a"] = Decision(table, 0.99, is_cost=True, is_unbroken=True)
+    files = report_files(study)
+    page, summary = files["index.html"].decode(), files["summary.txt"].decode()
+    assert summary.startswith(
+        "a: Pick <b>new, for a saving in cost per step of 0.0500 [0.0200, 0.0800]."
+    )
+    assert "0.250 [0.230, 0.270]" in summary and "FQE" not in summary and "Logged" not in summary
+    assert (
+        page.index("Pick &lt;b&gt;new") < page.index("What did each agent") and "<b>new" not in page
+    )

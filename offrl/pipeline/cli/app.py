@@ -36,6 +36,15 @@ def _path(help: str | None = None) -> Any:
 Imports = Annotated[
     list[str] | None, Option("--import", help="A module that the file needs, and that you trust.")
 ]
+Env = Annotated[str | None, Option(help="Its Gymnasium id, or `none`.")]
+TimeLimit = Annotated[int | None, Option(help="Episodes this long were cut off.")]
+DoneMeans = Annotated[str | None, Option(help="`terminated` or `truncated`.")]
+Columns = Annotated[
+    list[str] | None, Option(help="ROLE=NAME[,NAME…], such as reward=profit. Repeatable.")
+]
+OtherSettings = Annotated[
+    list[str] | None, Option("--set", help="KEY=VALUE, for any other key of a file dataset.")
+]
 
 
 @app.command()
@@ -78,21 +87,41 @@ def plan() -> None:
 def import_(
     source: Annotated[Path, _path()],
     out: Annotated[Path, _path("The buffer to write, such as data.parquet.")],
-    env: Annotated[str | None, Option(help="Its Gymnasium id, or `none`.")] = None,
-    time_limit: Annotated[int | None, Option(help="Episodes this long were cut off.")] = None,
-    done_means: Annotated[str | None, Option(help="`terminated` or `truncated`.")] = None,
-    column: Annotated[
-        list[str] | None, Option(help="ROLE=NAME[,NAME…], such as reward=profit. Repeatable.")
-    ] = None,
-    setting: Annotated[
-        list[str] | None, Option("--set", help="KEY=VALUE, for any other key of a file dataset.")
-    ] = None,
+    env: Env = None,
+    time_limit: TimeLimit = None,
+    done_means: DoneMeans = None,
+    column: Columns = None,
+    setting: OtherSettings = None,
 ) -> None:
     """Convert a table, D4RL, Minari, d3rlpy or NumPy data into a buffer."""
     from offrl.pipeline.cli.data import import_file
 
     named = {"env": env, "time_limit": time_limit, "done_means": done_means}
     import_file(source, out, named, column or [], setting or [])
+
+
+@app.command()
+def estimate(
+    data: Annotated[Path, _path("A buffer, or anything that `import` reads.")],
+    policies: Annotated[list[Path], _path("Runs' folders, snapshots or ONNX files.")],
+    out: Annotated[Path | None, Option(parser=path, help="A .csv file for every figure.")] = None,
+    gamma: Annotated[float, Option(min=0, max=1)] = 0.99,
+    seed: Annotated[int, Option(min=0)] = 0,
+    env: Env = None,
+    time_limit: TimeLimit = None,
+    done_means: DoneMeans = None,
+    column: Columns = None,
+    setting: OtherSettings = None,
+    modules: Imports = None,
+) -> None:
+    """Say, from a log alone, whether policies beat the one that made it."""
+    from offrl.pipeline.cli.data import dataset_from_options
+    from offrl.pipeline.cli.estimate import estimate_files
+
+    _import_trusted(modules)
+    named = {"env": env, "time_limit": time_limit, "done_means": done_means}
+    entry = dataset_from_options(data, named, column or [], setting or [])
+    estimate_files(entry, policies, gamma, seed, out)
 
 
 @app.command()

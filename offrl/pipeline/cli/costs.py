@@ -10,8 +10,9 @@ import numpy as np
 from offrl.core.buffer import Buffer, Header
 from offrl.core.settings import Precision, Recipe
 from offrl.core.spaces import Spec
-from offrl.evaluation.fqe import FittedQ
-from offrl.evaluation.settings import EvaluateSettings, FQESettings
+from offrl.estimation.settings import FQESettings
+from offrl.evaluation.fqe import HeldOutFit
+from offrl.evaluation.settings import EvaluateSettings
 from offrl.evaluation.true_values import SMALLEST_DISCOUNT
 from offrl.simulators.exploration import at_random
 from offrl.simulators.rollouts import SimulatorPool
@@ -111,7 +112,7 @@ class AgentCost:
             total += snapshots * steps * (simulator.step + self.act_in_batch)
         if fqe := settings.fqe or (None if simulator else FQESettings()):
             began, short = time.perf_counter(), fqe.model_copy(update={"updates": 300})
-            FittedQ(self.policy.acting_in(self.policy.spec), 0.99, self.buffer, short, seed=0)
+            HeldOutFit(self.policy.acting_in(self.policy.spec), 0.99, self.buffer, short, seed=0)
             fit = (time.perf_counter() - began) * fqe.updates / short.updates
             total += min(fqe.snapshots, snapshots) * (fit + rows * self.act_in_batch)
         return total

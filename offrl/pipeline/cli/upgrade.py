@@ -50,7 +50,10 @@ def _upgrade_stages() -> None:
             old = theirs["stages"][name]
             _keep_additions(old.get("do", old), stage.get("do", stage))
             theirs["stages"][name] = stage
-        elif name == "versions":  # any other that is missing was removed on purpose
+        elif name in (
+            "versions",
+            "estimate_logs",
+        ):  # any other that is missing was removed on purpose
             theirs["stages"].insert(position, name, stage)
     yaml.dump(theirs, text := io.StringIO())
     write_atomically(layout.STAGES, text.getvalue().encode())

@@ -18,6 +18,7 @@ STAGES = {
     "train": Stage(("datasets", "agents"), job="train.work", simulates=False),
     "evaluate": Stage(("datasets", "agents"), job="evaluate.work"),
     "evaluate_behavior": Stage(("behaviors",), job="evaluate.work"),
+    "estimate_logs": Stage(job="estimate_logs.work"),
     "report": Stage(writer="report.run", simulates=False),
     "publish": Stage(),
 }

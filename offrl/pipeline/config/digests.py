@@ -50,6 +50,7 @@ class Digests:
             "datasets": {name: self._file(layout.buffer(name)) for name in params.datasets},
             "mixtures": {name: self._file(layout.mixture(name)) for name in params.mixtures},
             "agents": {name: self._algorithms("agents", name) for name in params.agents},
+            "policies": digest([self._policy(name) for name in params.policies]),
         }
 
     def record(self) -> None:
@@ -76,6 +77,11 @@ class Digests:
         return digest(
             [self._of_algorithms(a).digest for a in self.params.algorithms(section, name)]
         )
+
+    def _policy(self, name: str) -> list[Any]:
+        """DVC cannot list a section's files as deps of one stage, so their content is here."""
+        entry = self.params.policies[name]
+        return [name, entry.datasets, Path(entry.source).is_file() and _content(Path(entry.source))]
 
     def _behavior(self, name: str) -> str:
         return digest([self._algorithms("behaviors", name), self._named_at(f"behaviors.{name}")])

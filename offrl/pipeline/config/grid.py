@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from offrl.algorithms.registry import built_in_names, check_recipe, find_algorithm, resolve
+from offrl.api.policies import load_policy
 from offrl.core.errors import UserError, error_context, suggest
 from offrl.core.modules import import_named
 from offrl.core.parsing import parse
@@ -45,7 +46,26 @@ class Grid:
             specs = {name: self.dataset_spec(name) for name in params.datasets}
             for name, spec in specs.items():
                 self.check_agents(name, spec)
+            for name in params.policies:
+                self._check_policy(name, specs)
             params.check_groups({n: s.env.id if s.env else None for n, s in specs.items() if s})
+
+    def _check_policy(self, name: str, specs: dict[str, Spec | None]) -> None:
+        entry, where = self.params.policies[name], f"policies.{name}"
+        if name == "logged":
+            raise UserError(
+                f"{where}: that is the name of the policy that made the data; rename it"
+            )
+        for unknown in set(entry.datasets or ()) - specs.keys():
+            raise UserError(f"{where}.datasets: no dataset '{unknown}'; {suggest(unknown, specs)}")
+        _require(source := Path(entry.source), where)
+        if source.is_dir():
+            raise UserError(f"{where}.source: should be an ONNX file or a snapshot, not a folder")
+        policy = load_policy(source)
+        for dataset, spec in specs.items():
+            if spec and entry.is_for(dataset):
+                with error_context(f"{where} on datasets.{dataset}"):
+                    policy.acting_in(spec)
 
     def check_agents(self, dataset: str, spec: Spec | None) -> None:
         for agent in self.params.agents:

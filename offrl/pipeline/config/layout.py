@@ -12,6 +12,7 @@ MIXTURES = Path("data/mixtures")
 RUNS = Path("data/runs")
 EVALUATIONS = Path("data/evaluations")
 BEHAVIOR_EVALUATIONS = EVALUATIONS / "_behaviors"
+ESTIMATES = Path("data/estimates")
 REPORTS = Path("reports")
 
 

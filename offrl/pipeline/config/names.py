@@ -16,7 +16,7 @@ from offrl.core.errors import UserError
 from offrl.pipeline.config import layout
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
-_SECTIONS = ("behaviors", "datasets", "mixtures", "agents")
+_SECTIONS = ("behaviors", "datasets", "mixtures", "agents", "policies")
 
 
 def read_yaml(source: Path | str) -> Any:

@@ -22,7 +22,7 @@ from offrl.core.settings import (
 )
 from offrl.core.spaces import EnvSpec
 from offrl.datasets.options import ImportOptions, OwnEnv, Selection
-from offrl.evaluation.settings import EvaluateSettings
+from offrl.evaluation.settings import EvaluateSection
 from offrl.pipeline.config import layout
 from offrl.pipeline.config.names import NAME, check_names, read_yaml
 from offrl.simulators.exploration import Exploration
@@ -83,6 +83,14 @@ class Mixture(ImportOptions, EnvEntry):
         return [Path(self.first), Path(self.second)]
 
 
+class OutsidePolicy(Settings):
+    source: SourcePath  # an ONNX file or a snapshot
+    datasets: list[StrictStr] | None = None  # by default all
+
+    def is_for(self, dataset: str) -> bool:
+        return self.datasets is None or dataset in self.datasets
+
+
 def _workers(value: Any) -> Any:
     if value != "auto" and not (type(value) is int and value > 0):
         raise ValueError("should be auto or a whole number above 0")
@@ -117,8 +125,9 @@ class Params(Settings):
     datasets: Annotated[dict[str, Any], Field(min_length=1)]
     mixtures: dict[str, Mixture] = {}
     agents: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
+    policies: dict[str, OutsidePolicy] = {}
     train: TrainSettings
-    evaluate: EvaluateSettings
+    evaluate: EvaluateSection
     compute: Compute = Compute()
     tracking: Tracking = Tracking()
 

@@ -18,6 +18,8 @@ EXPERIENCE = "experience.parquet"
 EVALUATION = "evaluation.json"
 CURVE = "evaluation.csv"
 PAIRS = "pairs.csv"
+ESTIMATION = "estimation.json"
+ESTIMATES = "estimates.csv"
 
 
 def metadata_bytes(metadata: Mapping[str, Any]) -> bytes:

@@ -38,7 +38,7 @@ def plans(grid: Grid, dataset: str, agent: str) -> list[EvaluatePlan]:
         grid.train_plan(dataset, agent, 0).updates,
         grid.params.dataset(dataset).restore,
     )
-    return [EvaluatePlan(updates=updates, restore=restore, **dict(grid.params.evaluate))]
+    return [EvaluatePlan(updates=updates, restore=restore, **grid.params.evaluate.for_snapshots())]
 
 
 def jobs(grid: Grid, dataset: str, agent: str) -> list[Job]:

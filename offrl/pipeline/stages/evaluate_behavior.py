@@ -14,12 +14,14 @@ def run(grid: Grid, guard: InputGuard, name: str) -> None:
 
 
 def plans(grid: Grid, name: str) -> list[EvaluatePlan]:
-    return [EvaluatePlan(updates=grid.behavior_plan(name).steps, **dict(grid.params.evaluate))]
+    return [
+        EvaluatePlan(updates=grid.behavior_plan(name).steps, **grid.params.evaluate.for_snapshots())
+    ]
 
 
 def jobs(grid: Grid, name: str) -> list[Job]:
     trained, output = layout.BEHAVIORS / name, layout.BEHAVIOR_EVALUATIONS / name
     buffer, recipe = trained / results.EXPERIENCE, grid.behavior_plan(name).recipe
     # Its buffer grew by one row a step, for as long as it ran.
-    plan = EvaluatePlan(updates=read_header(buffer)[1], **dict(grid.params.evaluate))
+    plan = EvaluatePlan(updates=read_header(buffer)[1], **grid.params.evaluate.for_snapshots())
     return [job_for(grid, plan, recipe, trained, buffer, output)]

@@ -1,6 +1,7 @@
 """Completes each MLflow run from the files. It always runs, so it imports neither torch nor pandas
 by itself, and sends only what is missing."""
 
+import csv
 import functools
 import json
 from collections.abc import Iterator
@@ -41,7 +42,27 @@ def _records(params: Params) -> Iterator[Record]:
         for seed in params.seeds:
             cell = dataset, agent, seed
             record = _record(experiment, layout.run(*cell), layout.evaluation(*cell))
+            record = _with_estimate(record, dataset, f"{agent}/seed-{seed}")
             yield _with_dataset(record, dataset, datasets[dataset])
+
+
+def _with_estimate(record: Record, dataset: str, policy: str) -> Record:
+    if not (path := layout.ESTIMATES / dataset / results.ESTIMATES).exists():
+        return record
+    with path.open(newline="", encoding="utf-8") as file:
+        rows = {row.pop("policy"): row for row in csv.DictReader(file)}
+    own = rows.get(policy, {}) | {
+        f"logged_{key}": rows["logged"][key] for key in ("value", "return")
+    }
+    known = {f"estimate.{key}": text for key, text in own.items() if text}
+    words = [f"estimate.{key}" for key in ("verdict", "reason", "critic", "propensities")]
+    return record.model_copy(
+        update={
+            "files": record.files | {"report/estimates.csv": path},
+            "estimate_tags": {key: known.pop(key) for key in words if key in known},
+            "estimate_metrics": {key: float(text) for key, text in known.items()},
+        }
+    )
 
 
 def _with_dataset(record: Record, name: str, summary: dict[str, Any]) -> Record:

@@ -7,6 +7,7 @@ from offrl.core.files import file_digest, write_atomically
 from offrl.datasets.parquet import read_buffer
 from offrl.pipeline.config import layout, results
 from offrl.pipeline.config.params import Params
+from offrl.reporting.decisions import Decision
 from offrl.reporting.page import report_files
 from offrl.reporting.study import MAIN_METRICS, RUN, DatasetProfile, Study
 
@@ -30,7 +31,16 @@ def load_study(params: Params) -> Study:
         pairs=pd.DataFrame([row for rows in pairs for row in rows]),
         runs=pd.DataFrame(runs),
         datasets={name: _dataset(params, name) for name in params.datasets},
+        decisions={n: _decision(n) for n in params.datasets if (layout.ESTIMATES / n).exists()},
     )
+
+
+def _decision(dataset: str) -> Decision:
+    folder = layout.ESTIMATES / dataset
+    as_written = {"keep_default_na": False, "na_values": "", "dtype": {"policy": str}}
+    table = pd.read_csv(folder / results.ESTIMATES, float_precision="round_trip", **as_written)
+    table = table.set_index("policy").fillna({"verdict": ""})
+    return Decision(table, **results.read_metadata(folder / results.ESTIMATION))
 
 
 def _runs(params: Params) -> Iterator[tuple[Any, Any, Any]]:

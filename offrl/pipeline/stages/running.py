@@ -59,7 +59,7 @@ def complete(
     remove_idle(map(folder_of, jobs if recompute else ()))
     own = [job for job in jobs if recompute or not recover(job)]
     if not own:
-        print(f"{title}: reused earlier work", flush=True)
+        print(f"{title}: {'reused earlier work' if jobs else 'nothing to do'}", flush=True)
         return jobs
     others: list[Job] = []
     room = compute.workers if compute.workers != "auto" else cores()

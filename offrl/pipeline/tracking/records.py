@@ -30,6 +30,9 @@ class Record(RunInfo):
     experiment: str
     evaluation: str  # a digest of the results, which tells a recomputed one from the old
     report: str = ""  # the digest of the report's files, which change with the other runs
+    # These depend on the other runs too, and are sent again whenever the report is.
+    estimate_metrics: dict[str, float] = {}
+    estimate_tags: dict[str, str] = {}
     dataset: dict[str, str] | None = None
     files: dict[str, Path]  # by their path among the run's artifacts
     snapshot: Path | None

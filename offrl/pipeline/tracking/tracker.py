@@ -6,6 +6,7 @@ import math
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -125,9 +126,21 @@ class Tracker:
                 used_for = [InputTag("mlflow.data.context", "training")]
                 self.client.log_inputs(run_id, [DatasetInput(source, used_for)])
             self.client.set_terminated(run_id, end_time=run.info.end_time)
+        self._log_estimate(run, record)
         self.client.set_tag(run_id, PUBLISHED, record.report)
         run.data.tags[PUBLISHED] = record.report
         return run_id, True
+
+    def _log_estimate(self, run: Run, record: Record) -> None:
+        """MLflow shows the latest point of a metric, so one that has changed gets a newer one."""
+        now, known = int(time.time() * 1000), run.data.metrics
+        changed = {k: x for k, x in record.estimate_metrics.items() if known.get(k) != x}
+        if changed or record.estimate_tags:
+            self.client.log_batch(
+                run.info.run_id,
+                metrics=[Metric(name, value, now, 0) for name, value in changed.items()],
+                tags=[RunTag(*tag) for tag in record.estimate_tags.items()],
+            )
 
     def _has_curves_of(self, run: Run, record: Record) -> bool:
         """Whether its live points are this result's. A job may end otherwise when rerun."""

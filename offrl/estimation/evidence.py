@@ -1,0 +1,135 @@
+"""Runs every estimator that a log allows on each policy, with the checks on each."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from offrl.core.buffer import Array, action_distance
+from offrl.estimation import importance
+from offrl.estimation.coverage import Coverage
+from offrl.estimation.dynamics import Dynamics
+from offrl.estimation.encoding import Encoding
+from offrl.estimation.fqe import FittedQ
+from offrl.estimation.logs import Figure, Logs, jackknife
+from offrl.estimation.propensities import fitted_propensities
+from offrl.estimation.settings import FQESettings
+from offrl.estimation.simulation import Replay, replay, simulate
+from offrl.estimation.tabular import TabularDynamics
+from offrl.simulators.exploration import Act
+
+_FQE = FQESettings(hidden=(64, 64), lr=2e-3, tau=0.1)
+_PART = 8192
+
+
+class Evidence(NamedTuple):
+    figures: dict[str, Figure]  # by estimator, each with the error that it sees in itself
+    outside: float  # the share of the policy's steps that are unlike any in the log
+    action_distance: float
+    replay: Replay
+    logged_by_fqe: Array
+    effective_size: float = np.nan
+
+
+def gather(logs: Logs, acts: Sequence[Act]) -> Iterator[Evidence]:
+    buffer, encoding = logs.buffer, Encoding(logs.buffer)
+    # A policy that fails does so here, before the long fits.
+    chosen = [_on_all(act, buffer.observation) for act in acts]
+    chosen_next = [_on_next(logs, act, own) for act, own in zip(acts, chosen, strict=True)]
+    critics = _Critics(logs, encoding, [*chosen, buffer.action], [*chosen_next, _logged_next(logs)])
+    dynamics = (TabularDynamics if logs.is_tabular else Dynamics)(logs, encoding)
+    coverage = Coverage(logs, encoding)
+    replayed, logged_by_fqe = replay(logs, dynamics), critics.figure(len(acts)).mean
+    propensity = None
+    if logs.spec.action.discrete and not logs.is_unbroken:
+        propensity = buffer.propensity
+        propensity = fitted_propensities(logs, encoding) if propensity is None else propensity
+
+    for number, act in enumerate(acts):
+        totals, *visits = simulate(logs, dynamics, act)
+        by_start = totals.mean(0)
+        luck = by_start.std(0) / np.sqrt(min(len(by_start), len(logs.starts(len(by_start)))))
+        figures = {
+            "model": Figure(by_start.mean(0), np.hypot(jackknife(totals.mean(1)), luck)),
+            "fqe": critics.figure(number),
+        }
+        size = np.nan
+        if propensity is not None:
+            ratios = importance.running_ratios(logs, chosen[number] == buffer.action, propensity)
+            figures["sampling"] = importance.weighted_sampling(logs, ratios)
+            figures["doubly_robust"] = importance.doubly_robust(
+                logs, ratios, *critics.residuals(number)
+            )
+            size = importance.effective_size(logs, ratios)
+        distance = float(action_distance(chosen[number], buffer.action, logs.spec.action).mean())
+        outside = coverage.share_outside(*visits)
+        yield Evidence(figures, outside, distance, replayed, logged_by_fqe, size)
+
+
+def _on_all(act: Act, observations: Array) -> Array:
+    return np.concatenate(
+        [act(observations[at : at + _PART]) for at in range(0, len(observations), _PART)]
+    )
+
+
+def _on_next(logs: Logs, act: Act, chosen: Array) -> Array:
+    """Within an episode, the next observation is the next row's. None follows a termination."""
+    following, buffer = np.roll(chosen, -1, axis=0), logs.buffer
+    if (cut := buffer.ends & ~buffer.terminated).any():
+        following[cut] = _on_all(act, buffer.next_observation[cut])
+    return following
+
+
+def _logged_next(logs: Logs) -> Array:
+    return logs.buffer.action[np.arange(len(logs.buffer)) + ~logs.buffer.ends]
+
+
+class _Critics:
+    """Two for each policy, on the two halves of the episodes."""
+
+    def __init__(
+        self, logs: Logs, encoding: Encoding, chosen: list[Array], chosen_next: list[Array]
+    ) -> None:
+        self.logs, self.chosen, self.chosen_next, self.halves = (
+            logs,
+            chosen,
+            chosen_next,
+            logs.folds(2),
+        )
+        # An undiscounted critic is defined only where every episode terminates, and converges
+        # only if they do so soon.
+        self.has_return = not logs.time_limit and logs.buffer.terminated.mean() > 0.01
+        gamma = logs.gamma if self.has_return else min(logs.gamma, 1 - 1 / logs.horizon)
+        self.gammas = [gamma, 1.0 if self.has_return else gamma]
+        twice = [actions for actions in chosen_next for _ in self.halves]
+        rows = np.tile(~self.halves, (len(chosen), 1))
+        # A reward must travel back over as many steps as it counts for.
+        steps = 1 / (1 - max(self.gammas) * (1 - logs.buffer.terminated.mean()))
+        settings = _FQE.model_copy(update={"updates": int(np.clip(200 * steps, 500, 6000))})
+        self.fitted = FittedQ(logs.buffer, encoding, twice, rows, self.gammas, settings, logs.seed)
+
+    def _value(self, policy: int, half: int, observations: Array, actions: Array) -> Array:
+        values = self.fitted.value(2 * policy + half, observations, actions)
+        if self.logs.is_unbroken:
+            return values * [1, 1 - self.gammas[1]]
+        return values * [1, 1 if self.has_return else np.nan]
+
+    def figure(self, policy: int) -> Figure:
+        rows = self.logs.starts(20_000)
+        pairs = self.logs.buffer.observation[rows], self.chosen[policy][rows]
+        means = np.array([self._value(policy, half, *pairs).mean(0) for half in range(2)])
+        return Figure(means.mean(0), jackknife(means))
+
+    def residuals(self, policy: int) -> tuple[Array, Array]:
+        """Each row's V(s) and TD error, from the critic that never saw it. Only where the policy
+        takes the logged action does the error count, and there Q(s, a) is V(s)."""
+        buffer, (values, errors) = self.logs.buffer, np.zeros((2, len(self.logs.buffer), 2))
+        for half, rows in enumerate(self.halves):
+            values[rows] = self._value(
+                policy, half, buffer.observation[rows], self.chosen[policy][rows]
+            )
+            after = self._value(
+                policy, half, buffer.next_observation[rows], self.chosen_next[policy][rows]
+            )
+            errors[rows] = np.outer(~buffer.terminated[rows], self.gammas) * after - values[rows]
+        return values, errors + buffer.reward[:, None]
