@@ -57,7 +57,7 @@ def weigh(evidence: Evidence, logged: Figure, size: Array) -> Answer:
 
 def _with_checks(evidence: Evidence, logged: Figure, size: Array) -> dict[str, Figure]:
     model, fqe = evidence.figures["model"], evidence.figures["fqe"]
-    guesswork = evidence.outside**2 * np.maximum(size, np.abs(model.mean))
+    guesswork = evidence.outside**3 * np.maximum(size, np.abs(model.mean))
     doubts = {
         "model": abs(evidence.replay.reward_bias) * size
         + _MODEL_DOUBT * np.abs(model.mean - logged.mean),

@@ -77,6 +77,7 @@ class Planner:
             data = rows * (spec.row_bytes + (simulator.state_bytes if simulator else 0))
             rolling = 1.5 * rows * simulator.step if simulator and entry.kind == "rollout" else 0
             yield Stage(f"collect {name}", 1, int(name in new_data), rolling, data, 2 * data)
+            trains = False
             for label in params.agents:
                 grid.check_agents(name, spec)
                 training = grid.train_plan(name, label, seed=0)
@@ -88,6 +89,12 @@ class Planner:
                 left = max(left, self._left(seeds, "evaluate", name, label))
                 seconds = agent.evaluation(simulator, params.evaluate, training.snapshots, rows)
                 yield Stage(f"evaluate {name} {label}", seeds, left, seconds, 0, memory)
+                trains = trains or bool(left)
+            if params.is_estimated(name, spec):
+                left = int(trains or self._left(1, "estimate_logs") > 0)
+                yield Stage(
+                    f"estimate {name}", 1, left, _estimate_seconds(rows, seeds * len(params.agents))
+                )
 
     def _left(self, count: int, stage: str, *names: str) -> int:
         with contextlib.suppress(UserError, OSError):  # its inputs are not there yet
@@ -132,6 +139,11 @@ class Planner:
         ), rows
 
 
+def _estimate_seconds(rows: int, policies: int) -> float:
+    """A rule of thumb: the model's fit grows with the rows, up to a limit."""
+    return 10 + 70 * min(rows / 56_000, 1) + 3 * policies
+
+
 def _changed_datasets() -> set[str]:
     """Those whose entry, source or buffer DVC finds changed. Code edits seldom change data."""
     from dvc.repo import Repo
@@ -166,7 +178,7 @@ def show_plan() -> None:
         print("\nNothing to compute.")
         return
     seconds = len(due) * (min(start_up, 3) + _DVC_SECONDS)
-    for kind in ("behave", "collect", "train", "evaluate"):
+    for kind in ("behave", "collect", "train", "evaluate", "estimate"):
         own = [stage for stage in due if stage.name.startswith(kind)]
         work = sum(stage.left * stage.seconds for stage in own)
         seconds += max(work / parallel, 0, *(stage.seconds for stage in own))

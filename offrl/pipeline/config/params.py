@@ -20,7 +20,7 @@ from offrl.core.settings import (
     Settings,
     Steps,
 )
-from offrl.core.spaces import EnvSpec
+from offrl.core.spaces import EnvSpec, Spec
 from offrl.datasets.options import ImportOptions, OwnEnv, Selection
 from offrl.evaluation.settings import EvaluateSection
 from offrl.pipeline.config import layout
@@ -197,6 +197,12 @@ class Params(Settings):
                     f"({envs[first] or 'no simulator'}) cannot be replicates in the group "
                     f"'{column}'; change a `group`"
                 )
+
+    def is_estimated(self, dataset: str, spec: Spec) -> bool:
+        """Whether policies are judged from this dataset's rows."""
+        by_default = not spec.env or any(p.is_for(dataset) for p in self.policies.values())
+        wanted = self.evaluate.estimate
+        return bool(spec.objective) and (by_default if wanted is None else wanted)
 
     def cells(self) -> list[tuple[str, str]]:
         return list(product(self.datasets, self.agents))

@@ -38,10 +38,8 @@ def jobs(grid: Grid) -> list[Job]:
     for dataset in params.datasets:
         spec = read_header(layout.buffer(dataset))[0].spec
         outside = {name: Path(p.source) for name, p in params.policies.items() if p.is_for(dataset)}
-        wanted = params.evaluate.estimate
-        if not (spec.objective and (bool(outside or not spec.env) if wanted is None else wanted)):
-            continue
-        if not (files := dict(_last_snapshots(grid, dataset)) | outside):
+        files = dict(_last_snapshots(grid, dataset)) | outside
+        if not (files and params.is_estimated(dataset, spec)):
             continue
 
         def read(files: dict[str, Path] = files) -> dict[str, tuple[str, bytes]]:
