@@ -11,7 +11,7 @@ from offrl.core.settings import derive_seed
 
 GROUPS = 20
 _FEWEST_ROWS, _FEWEST_EPISODES = 500, 10
-_MOST_STEPS = 5000
+_MOST_STEPS = _MOST_STATES = 5000
 
 
 class Figure(NamedTuple):
@@ -91,6 +91,8 @@ class Logs:
             return (
                 f"The log is too small: it has {episodes} episodes, and needs {_FEWEST_EPISODES}."
             )
+        if self.spec.observation.discrete and self.spec.observation.size > _MOST_STATES:
+            return f"The log has over {_MOST_STATES:,} discrete states; describe them by features."
         if not np.ptp(self.buffer.reward) and not self.buffer.terminated.any():
             return "Every row of the log has the same reward, so it shows no way to a better one."
         return None

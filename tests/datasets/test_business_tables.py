@@ -1,5 +1,8 @@
 """A company's export, from the file to a policy's decisions, with no preparation."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +18,7 @@ from offrl.datasets.parquet import buffer_bytes
 from offrl.datasets.selection import Selected
 from offrl.pipeline.cli.data import describe
 from offrl.pipeline.cli.predict import predict
+from offrl.pipeline.tracking.model import save_model
 from tests.datasets.helpers import assert_same_rows, counts
 
 FEATURES = ["spend", "region", "member"]
@@ -307,3 +311,15 @@ def test_a_few_numbers_with_their_unit_are_not_categories():
     table = export().assign(spend=lambda rows: np.where(rows["member"], "0.1 kWh", "0.3 kWh"))
     with pytest.raises(UserError, match=r"'spend'.* kWh' is not a number"):
         offrl.load_dataset(table, columns=COLUMNS)
+
+
+def test_the_mlflow_model_takes_the_logs_columns_in_any_order(policy, tmp_path):
+    policy.save(tmp_path / "policy.safetensors")
+    save_model(tmp_path / "policy.safetensors", tmp_path / "model")
+    export().iloc[:, ::-1].to_csv(tmp_path / "rows.csv", index=False)
+    script = (
+        "import mlflow, pandas\n"
+        "print(*mlflow.pyfunc.load_model('model').predict(pandas.read_csv('rows.csv')))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed.split() == export()["region"].map(BEST).tolist()

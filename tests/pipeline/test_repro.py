@@ -137,7 +137,7 @@ def test_editing_phi_retrains_only_bcq_and_undoing_it_restores(project):
         for stage in ("train", "evaluate")
         for dataset in ("concurrent", "imitation")
     ]
-    assert stages_run(output) == [*cells, "report", "publish"]
+    assert stages_run(output) == [*cells, "estimate_logs", "report", "publish"]
     current = [run for run in project.runs() if run.data.tags["current"] == "true"]
     assert len(project.runs()) == RUNS + 4 and len(current) == RUNS
     assert {run.data.params.get("phi") for run in current} == {None, "0.1"}
@@ -158,10 +158,9 @@ def test_editing_phi_retrains_only_bcq_and_undoing_it_restores(project):
 
 def test_replacing_a_dataset_rebuilds_only_its_column(project):
     project.edit({"datasets.imitation.noise": 0.3, "datasets.imitation.random_action_prob": 0.3})
-    *stages, report, _ = stages_run(project.run("dvc repro"))
-    assert (
-        len(stages) == 5 and all("@imitation" in stage for stage in stages) and report == "report"
-    )
+    stages = stages_run(project.run("dvc repro"))
+    assert len(stages) == 8 and all("@imitation" in stage for stage in stages[:5])
+    assert stages[5:] == ["estimate_logs", "report", "publish"]
 
 
 def test_editing_an_algorithm_or_evaluate_redoes_only_what_it_affects(project):
