@@ -78,7 +78,6 @@ def work(
             loaded[name] = (
                 OnnxPolicy(data) if suffix == ".onnx" else Policy.from_snapshot(decode(data))
             )
-    yield Progress(0, 1)
     about = {
         "gamma": plan.gamma,
         "is_cost": buffer.header.spec.objective == "cost",
