@@ -72,9 +72,9 @@ def _critic(policy: Policy, act: Act, logs: Logs, row: Row) -> Row:
     elif gamma != logs.gamma or row["verdict"] == "cannot tell":
         verdict = "not checked"
     elif claim > max(row["value_high"], row["value"] + margin):
-        verdict = "too high"
+        verdict = "optimistic"
     elif claim < min(row["value_low"], row["value"] - margin):
-        verdict = "conservative by design" if is_cautious else "too low"
+        verdict = "conservative by design" if is_cautious else "pessimistic"
     else:
         verdict = "plausible"
     return {"critic_value": claim, "critic": verdict}
