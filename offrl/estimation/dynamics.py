@@ -34,17 +34,16 @@ class Dynamics:
         )
         self.actions, self.rewards = map(torch.from_numpy, (buffer.action, buffer.reward))
         self.terminated = torch.from_numpy(buffer.terminated)
-        self.dropped = int(logs.before_dropped.sum())
-        self.fit()
+        self.fit(logs)
 
-    def fit(self) -> None:
+    def fit(self, logs: Logs) -> None:
         self.low, self.high = _bounds(torch.cat([self.states, self.next_states]))
         self.updates = int(np.clip(len(self.states) // 4, 2000, 14_000))
         # Many logs lack the observation after a termination, and repeat the one before it.
         moves = (self.states != self.next_states).any(1)
         self.sees_ends = bool(moves[self.terminated].float().mean() > 0.5)
         self.reward_network = self._fit_rewards()
-        self.end_network = self._fit_ends()
+        self.end_network = self._fit_ends(int(logs.before_dropped.sum()))
         self.step_network = self._fit_steps(~self.terminated.numpy() | self.sees_ends)
 
     @torch.no_grad()
@@ -82,12 +81,12 @@ class Dynamics:
 
         return self._fit((64, 64, 1), loss, True, self.updates // 2)
 
-    def _fit_ends(self) -> Ensemble | None:
+    def _fit_ends(self, dropped: int) -> Ensemble | None:
         ends = self.terminated.numpy()
         if ends.all() or not ends.any():
             return None
         # One row in eight is an end, however rare they are. The offset undoes that in the odds.
-        self.end_offset = math.log(7 * ends.sum() / ((~ends).sum() + self.dropped))
+        self.end_offset = math.log(7 * ends.sum() / ((~ends).sum() + dropped))
         states, targets = (
             self.next_states if self.sees_ends else self.states,
             self.terminated.float(),

@@ -46,13 +46,13 @@ def gather(logs: Logs, acts: Sequence[Act]) -> Iterator[Evidence]:
         propensity = fitted_propensities(logs, encoding) if propensity is None else propensity
 
     for number, act in enumerate(acts):
-        totals, *visits = simulate(logs, dynamics, act)
-        by_start = totals.mean(0)
-        luck = by_start.std(0) / np.sqrt(min(len(by_start), len(logs.starts(len(by_start)))))
-        figures = {
-            "model": Figure(by_start.mean(0), np.hypot(jackknife(totals.mean(1)), luck)),
-            "fqe": critics.figure(number),
-        }
+        played = simulate(logs, dynamics, act)
+        model = played.figure
+        if isinstance(dynamics, TabularDynamics):
+            other = simulate(logs, dynamics.unshrunk(), act).figure
+            apart = (other.mean - model.mean) / 2
+            model = Figure(model.mean + apart, (model.error + other.error) / 2 + np.abs(apart))
+        figures = {"model": model, "fqe": critics.figure(number)}
         size = np.nan
         if propensity is not None:
             ratios = importance.running_ratios(logs, chosen[number] == buffer.action, propensity)
@@ -62,7 +62,7 @@ def gather(logs: Logs, acts: Sequence[Act]) -> Iterator[Evidence]:
             )
             size = importance.effective_size(logs, ratios)
         distance = float(action_distance(chosen[number], buffer.action, logs.spec.action).mean())
-        outside = coverage.share_outside(*visits)
+        outside = coverage.share_outside(played.states, played.actions)
         yield Evidence(figures, outside, distance, replayed, logged_by_fqe, size)
 
 

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from offrl.core.agent import Noise
-from offrl.core.buffer import Array
 from offrl.core.settings import derive_seed
 from offrl.estimation.dynamics import MEMBERS, Dynamics
 from offrl.estimation.ensembles import Rows
-from offrl.estimation.logs import Logs
+from offrl.estimation.logs import Figure, Logs, jackknife
 from offrl.simulators.exploration import Act
 
 REPLAYED_STEPS = 10
@@ -19,7 +18,7 @@ _VISITS = 2000
 
 
 class Simulation(NamedTuple):
-    totals: Array  # [members, starts, 2]: each episode's value and return
+    figure: Figure
     # A sample of the steps, each as likely as the policy is to get that far.
     states: Tensor
     actions: Tensor
@@ -31,7 +30,8 @@ def simulate(logs: Logs, dynamics: Dynamics, act: Act) -> Simulation:
     count = (
         20_000 if logs.is_tabular and length < 1000 else int(np.clip(40_000 // length, 40, 4000))
     )
-    states = dynamics.states[np.resize(logs.starts(count), count)].expand(MEMBERS, -1, -1)
+    starts = logs.starts(count)
+    states = dynamics.states[np.resize(starts, count)].expand(MEMBERS, -1, -1)
     noise, sampling = (Noise(derive_seed(use, logs.seed)) for use in ("simulate", "visits"))
     running, alive = torch.arange(count), torch.ones(MEMBERS, count)
     totals, visits = torch.zeros(MEMBERS, count, 2, dtype=torch.float64), []
@@ -51,7 +51,10 @@ def simulate(logs: Logs, dynamics: Dynamics, act: Act) -> Simulation:
             running, states, alive = running[goes_on], states[:, goes_on], alive[:, goes_on]
     seen, done = map(torch.cat, zip(*visits, strict=True))
     kept = torch.randperm(len(seen), generator=sampling.generator)[:_VISITS]
-    return Simulation(totals.numpy(), seen[kept], done[kept])
+    by_start = totals.mean(0).numpy()
+    luck = by_start.std(0) / np.sqrt(len(starts))
+    figure = Figure(by_start.mean(0), np.hypot(jackknife(totals.mean(1).numpy()), luck))
+    return Simulation(figure, seen[kept], done[kept])
 
 
 class Replay(NamedTuple):

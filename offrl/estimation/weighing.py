@@ -66,12 +66,14 @@ def _with_checks(evidence: Evidence, logged: Figure, size: Array) -> dict[str, F
         + 0.15 * evidence.action_distance * size,
     }
     if evidence.effective_size >= FEWEST_EFFECTIVE:
-        # With enough weight to go on, this one is nearly unbiased, and a check on the others.
-        sound = evidence.figures["doubly_robust"].mean
-        doubts["sampling"] = np.zeros(2)
+        # With enough weight to go on, this one checks the others. But a policy that has learned
+        # the log's luck fools all except the model, so more than the model finds is in doubt.
+        robust = evidence.figures["doubly_robust"].mean
+        sampled = evidence.figures["sampling"].mean
+        excess = (np.where(np.isnan(robust), sampled, robust) - model.mean).clip(0)
+        doubts["sampling"], doubts["doubly_robust"] = np.zeros((2, 2))
         for name in doubts:
-            doubts[name] += np.nan_to_num(np.abs(evidence.figures[name].mean - sound))
-        doubts["doubly_robust"] = np.zeros(2)
+            doubts[name] += np.fmax(np.abs(evidence.figures[name].mean - robust), excess)
         for name in ("sampling", "doubly_robust"):
             doubts[name] += (
                 evidence.figures[name].error * FEWEST_EFFECTIVE / evidence.effective_size

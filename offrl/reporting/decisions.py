@@ -95,7 +95,8 @@ class Decision:
                     figure and f"{figure} ({row[f'{key}_weight']:.0%})"
                 )
             cells["Steps outside the data"] = f"{row['outside']:.0%}"
-            cells["Effective episodes"] = number(row.get("effective_size"), 100)
+            too_few = ", too few to count" * (row.get("sampling_weight") == 0)
+            cells["Effective episodes"] = number(row.get("effective_size"), 100) + too_few
             cells["Model's reward bias"] = f"{row['model_reward_bias']:z.1%}"
             cells["Model's state error"] = number(row["model_state_error"], 1)
             rows.append(cells)

@@ -154,3 +154,24 @@ def test_rollouts_record_their_propensities():
     assert is_greedy.mean() == pytest.approx(0.8, abs=0.04)
     at_random = offrl.fit("random", data, updates=1)
     assert (offrl.rollout(at_random, 200).propensity == 0.5).all()
+
+
+@pytest.mark.parametrize(
+    ("effect", "verdicts"), [(0, {"no clear difference", "cannot tell"}), (2, {"better"})]
+)
+@pytest.mark.parametrize("as_features", [False, True])
+def test_a_policy_that_learned_the_logs_luck_is_not_called_better(as_features, effect, verdicts):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"obs": rng.integers(200, size=8000), "action": rng.integers(5, size=8000)})
+    log["reward"] = 5 + effect * (log["action"] == 3) + rng.normal(size=8000)
+    best = log.pivot_table("reward", "obs", "action").to_numpy().argmax(1)
+    assert log["reward"][log["action"] == best[log["obs"]]].mean() > 5.3  # whatever the effect
+    settings = {"categories": "obs"} if as_features else {}
+    data = offrl.load_dataset(
+        log.assign(propensity=0.2, other=rng.random(8000)),
+        one_step=True,
+        columns={"observation": ["obs", "other"][: 1 + as_features]},
+        **settings,
+    )
+    row = offrl.estimate(lambda frame: best[frame["obs"].astype(int)], data).loc["policy"]
+    assert row["verdict"] in verdicts and row["return_low"] < 5 + effect < row["return_high"]
