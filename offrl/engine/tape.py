@@ -128,7 +128,8 @@ class Tape(TorchDispatchMode):
 
 
 def _addresses(tree: Any) -> set[int]:
-    return {x.untyped_storage().data_ptr() for x in tree_leaves(tree) if isinstance(x, Tensor)}
+    found = {x.untyped_storage().data_ptr() for x in tree_leaves(tree) if isinstance(x, Tensor)}
+    return found - {0}  # which all empty tensors share
 
 
 def _without_constants(calls: list[_Call]) -> list[_Call]:

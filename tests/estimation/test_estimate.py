@@ -175,3 +175,13 @@ def test_a_policy_that_learned_the_logs_luck_is_not_called_better(as_features, e
     )
     row = offrl.estimate(lambda frame: best[frame["obs"].astype(int)], data).loc["policy"]
     assert row["verdict"] in verdicts and row["return_low"] < 5 + effect < row["return_high"]
+
+
+def test_a_state_that_is_only_a_category(caplog):
+    rng = np.random.default_rng(0)
+    action = rng.choice(["up", "down"], 3000)
+    log = pd.DataFrame({"obs": np.roll(action, 1), "action": action})
+    log["reward"] = 1.0 * (log["obs"] == "up")
+    table = offrl.estimate(always("up"), offrl.load_dataset(log, one_step=False), gamma=GAMMA)
+    assert table["return"].tolist() == pytest.approx([1, 0.5], abs=0.04)
+    assert "eagerly" not in caplog.text

@@ -110,7 +110,8 @@ class AgentCost:
             steps = settings.episodes * simulator.episode
             steps += 0 if simulator.is_exact else settings.value_pairs * pair
             total += snapshots * steps * (simulator.step + self.act_in_batch)
-        if fqe := settings.fqe or (None if simulator else FQESettings()):
+        fqe = settings.fqe or (None if simulator else FQESettings())
+        if fqe and self.policy.spec.objective:
             began, short = time.perf_counter(), fqe.model_copy(update={"updates": 300})
             HeldOutFit(self.policy.acting_in(self.policy.spec), 0.99, self.buffer, short, seed=0)
             fit = (time.perf_counter() - began) * fqe.updates / short.updates

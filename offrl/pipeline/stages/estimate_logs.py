@@ -6,7 +6,7 @@ from typing import Any
 
 from offrl.core.buffer import Buffer
 from offrl.core.errors import error_context
-from offrl.core.files import digest
+from offrl.core.files import digest, write_atomically
 from offrl.datasets.parquet import read_header
 from offrl.estimation.logs import Logs
 from offrl.estimation.settings import EstimateSettings
@@ -23,9 +23,11 @@ from offrl.policies.snapshots import decode, snapshots_in
 
 
 def run(grid: Grid, guard: InputGuard) -> None:
-    layout.ESTIMATES.mkdir(parents=True, exist_ok=True)
-    for job in complete(grid, guard):
+    for job in (done := complete(grid, guard)):
         folder_of(job).copy_to(job.output)
+    # Also because DVC warns of an empty folder.
+    index = results.metadata_bytes({"datasets": [job.label for job in done]})
+    write_atomically(layout.ESTIMATES / "index.json", index)
 
 
 def plans(grid: Grid) -> list[EstimateSettings]:
