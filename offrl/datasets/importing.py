@@ -82,6 +82,7 @@ class ImportedLog:
                 "source": Path(self.label).name,
                 "format": log.format,
                 **_roles(log),
+                **options.model_dump(include={"time_limit"}, exclude_none=True),
                 **log.provenance,
                 **found.notes,
             },

@@ -8,6 +8,7 @@ import numpy as np
 
 from offrl.core.buffer import Array, Buffer
 from offrl.core.settings import derive_seed
+from offrl.simulators.simulator import Simulator
 
 GROUPS = 20
 _FEWEST_ROWS, _FEWEST_EPISODES = 500, 10
@@ -37,7 +38,8 @@ class Logs:
         # Terminating ones never are, so hazards would come out too high without these.
         self.before_dropped = buffer.ends & ~buffer.terminated & has_dropped_row
         lengths = self.step[buffer.ends][timed_out] + 1 + has_dropped_row
-        self.time_limit = max(int(lengths.max()), self.longest) if len(lengths) else None
+        limit = int(lengths.max()) if len(lengths) else _stated_limit(buffer)
+        self.time_limit = max(limit, self.longest) if limit and not self.is_unbroken else None
 
     def rng(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng(derive_seed(purpose, self.seed))
@@ -96,6 +98,12 @@ class Logs:
         if not np.ptp(self.buffer.reward) and not self.buffer.terminated.any():
             return "Every row of the log has the same reward, so it shows no way to a better one."
         return None
+
+
+def _stated_limit(buffer: Buffer) -> int | None:
+    """No logged episode reaches it, but a better policy's may."""
+    env, provenance = buffer.header.spec.env, buffer.header.provenance
+    return provenance.get("time_limit") or (Simulator(env).time_limit if env else None)
 
 
 def value_bounds(buffer: Buffer, gamma: float, horizon: int = _MOST_STEPS) -> tuple[float, float]:

@@ -185,3 +185,12 @@ def test_a_state_that_is_only_a_category(caplog):
     table = offrl.estimate(always("up"), offrl.load_dataset(log, one_step=False), gamma=GAMMA)
     assert table["return"].tolist() == pytest.approx([1, 0.5], abs=0.04)
     assert "eagerly" not in caplog.text
+
+
+def test_a_time_limit_that_no_logged_episode_reaches_still_ends_the_return():
+    data = rollout("CartPole-v1", 300)
+    columns = {
+        name: data.columns[name] for name in ("observation", "action", "reward", "terminated")
+    }
+    sources = data, offrl.load_dataset(columns, time_limit=200), offrl.load_dataset(columns)
+    assert [Logs(source, GAMMA, 0).return_steps for source in sources] == [500, 200, 1000]
