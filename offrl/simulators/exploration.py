@@ -57,3 +57,8 @@ def at_random(spec: Spec, seed: int | np.random.Generator) -> Act:
         )
 
     return among_allowed if spec.allowed_by else exploring(blank, space, UNIFORM, rng)
+
+
+def propensity(is_greedy: Array, epsilon: float, space: Space) -> Array:
+    """The chance that ε-greedy exploration gave a discrete action."""
+    return epsilon / space.size + (1 - epsilon) * is_greedy

@@ -10,7 +10,7 @@ from offrl.core.buffer import Array, Buffer, Header
 from offrl.core.settings import derive_seed
 from offrl.core.spaces import Spec
 from offrl.policies.snapshots import State
-from offrl.simulators.exploration import Act, exploring
+from offrl.simulators.exploration import Act, exploring, propensity
 from offrl.simulators.rollouts import Episode, SimulatorPool
 from offrl.simulators.simulator import Simulator
 from offrl.training.settings import RolloutPlan
@@ -48,8 +48,9 @@ class Collector:
         """ε-greedy. A policy that does not repeat its choices is the uniformly random one."""
         greedy = act(part.observation)
         epsilon = self.plan.random_action_prob if (greedy == act(part.observation)).all() else 1
-        chances = epsilon / self.header.spec.action.size + (1 - epsilon) * (greedy == part.action)
-        return chances.astype(np.float32)
+        return propensity(greedy == part.action, epsilon, part.header.spec.action).astype(
+            np.float32
+        )
 
     def _record(self, seed: int, simulator: Simulator) -> Episode[Buffer]:
         observations, steps, states = [simulator.reset(seed)], [], []

@@ -1,17 +1,17 @@
 """Online learning: the same training run, on a buffer that the agent fills as it goes."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from offrl.algorithms.registry import check_recipe, find_algorithm
-from offrl.core.buffer import Buffer, Header
+from offrl.core.agent import Agent
+from offrl.core.buffer import Array, Buffer, Header
 from offrl.core.errors import DivergedError, UserError
 from offrl.core.settings import derive_seed
 from offrl.core.spaces import Spec
 from offrl.policies.snapshots import State
-from offrl.simulators.exploration import UNIFORM, Act, exploring
+from offrl.simulators.exploration import UNIFORM, Act, exploring, propensity
 from offrl.simulators.rollouts import SimulatorPool, checked, episode_returns
 from offrl.simulators.simulator import Simulator
 from offrl.training.offline import Training
@@ -32,7 +32,10 @@ class OnlineTraining(Training):
         self._reset(row=0)
         header = Header(spec=self.simulator.spec, grows_from=plan.warmup)
         state = self.simulator.state
-        buffer = Buffer.allocate(header, plan.steps, len(state.save()) if state else 0)
+        # An agent that draws its own actions does not say with what chances.
+        is_greedy = find_algorithm(plan.recipe.algorithm).sample is Agent.sample
+        optional = ["propensity"] * (is_greedy and header.spec.action.discrete)
+        buffer = Buffer.allocate(header, plan.steps, len(state.save()) if state else 0, optional)
         shared = plan.model_dump(include={"recipe", "seed", "snapshots", "precision"})
         super().__init__(TrainPlan(updates=plan.steps, **shared), buffer, device, saved)
 
@@ -65,13 +68,15 @@ class OnlineTraining(Training):
 
     def _run(self, updates: range) -> None:
         seed = derive_seed("explore", self.plan.seed, updates.start)
-        sample = partial(self.policy.sample, noise=self.learner.noise)
         space, warmup = self.simulator.spec.action, self.behavior.warmup
-        uniform = exploring(sample, space, UNIFORM, derive_seed("warmup", seed))
-        explore = exploring(sample, space, self.behavior, seed)
+        uniform = exploring(self._sample, space, UNIFORM, derive_seed("warmup", seed))
+        explore = exploring(self._sample, space, self.behavior, seed)
         for step in updates:
+            is_uniform = step <= warmup or self.policy.agent.is_random
             try:
-                self._step(uniform if step <= warmup or self.policy.agent.is_random else explore)
+                self._step(
+                    *(uniform, 1) if is_uniform else (explore, self.behavior.random_action_prob)
+                )
             except DivergedError:
                 self.diverged_at = step
                 return
@@ -81,12 +86,19 @@ class OnlineTraining(Training):
                 self.learner.set_visible(step)
                 self.learner.update(step)
 
-    def _step(self, act: Act) -> None:
+    def _sample(self, observations: Array) -> Array:
+        self.own_action = self.policy.sample(observations, noise=self.learner.noise)
+        return self.own_action.copy()
+
+    def _step(self, act: Act, epsilon: float) -> None:
         buffer, row = self.buffer, self.rows
         action = checked(act, np.array([self.observation]))[0]
         if self.simulator.state and buffer.sim_state is not None:
             buffer.sim_state[row] = self.simulator.state.save()
         buffer.observation[row], buffer.action[row] = self.observation, action
+        if buffer.propensity is not None:
+            space = self.simulator.spec.action
+            buffer.propensity[row] = propensity(action == self.own_action[0], epsilon, space)
         self.observation, reward, terminated, truncated = self.simulator.step(action)
         buffer.next_observation[row], buffer.reward[row] = self.observation, reward
         buffer.terminated[row], buffer.truncated[row] = terminated, truncated

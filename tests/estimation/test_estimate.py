@@ -194,3 +194,10 @@ def test_a_time_limit_that_no_logged_episode_reaches_still_ends_the_return():
     }
     sources = data, offrl.load_dataset(columns, time_limit=200), offrl.load_dataset(columns)
     assert [Logs(source, GAMMA, 0).return_steps for source in sources] == [500, 200, 1000]
+
+
+def test_a_behaviors_experience_has_its_propensities():
+    settings = {"warmup": 100, "random_action_prob": 0.4, "hidden": [8]}
+    chances = offrl.behave("dqn", "CartPole-v1", 1100, **settings).experience.propensity
+    assert (chances[:100] == 0.5).all() and set(chances[100:]) == set(np.float32([0.2, 0.8]))
+    assert np.mean(chances[100:] > 0.5) == pytest.approx(0.8, abs=0.04)
