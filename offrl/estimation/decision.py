@@ -10,13 +10,12 @@ import numpy as np
 from offrl.core.buffer import Array
 from offrl.estimation.evidence import Evidence, gather
 from offrl.estimation.importance import logged_result
-from offrl.estimation.logs import Figure, Logs
+from offrl.estimation.logs import NOTHING, Figure, Logs
 from offrl.estimation.weighing import half_width, weigh
 from offrl.simulators.exploration import Act
 
 LOGGED = "logged"
 _MEASURES = ("value", "return")
-_NOTHING = Figure(*np.full((2, 2), np.nan))
 Row = dict[str, Any]
 
 
@@ -24,7 +23,7 @@ def decide(logs: Logs, acts: Mapping[str, Act], on_progress: Callable[[], Any]) 
     logged, shortfall = logged_result(logs), logs.shortfall()
     positive = replace(logs.buffer, reward=np.abs(logs.buffer.reward))
     size = np.abs(logged_result(Logs(positive, logs.gamma, logs.seed)).mean)
-    rows = {name: _row(_NOTHING, _NOTHING, "cannot tell", shortfall or "") for name in acts}
+    rows = {name: _row(NOTHING, NOTHING, "cannot tell", shortfall or "") for name in acts}
     for name, evidence in zip(
         acts, () if shortfall else gather(logs, list(acts.values())), strict=False
     ):
@@ -32,7 +31,7 @@ def decide(logs: Logs, acts: Mapping[str, Act], on_progress: Callable[[], Any]) 
         rows[name] = _row(answer.figure, answer.gain, answer.verdict, answer.reason)
         rows[name] |= _behind_it(logs, evidence, answer.weights)
         on_progress()
-    rows[LOGGED] = _row(logged, _NOTHING, "", "It made the log, and is measured from it directly.")
+    rows[LOGGED] = _row(logged, NOTHING, "", "It made the log, and is measured from it directly.")
 
     def lower_bound(name: str) -> float:
         if name == LOGGED and shortfall:

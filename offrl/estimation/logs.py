@@ -22,6 +22,9 @@ class Figure(NamedTuple):
     error: Array  # the standard deviation of what it may be off by
 
 
+NOTHING = Figure(*np.full((2, 2), np.nan))
+
+
 class Logs:
     def __init__(self, buffer: Buffer, gamma: float, seed: int) -> None:
         self.buffer, self.spec, self.gamma, self.seed = buffer, buffer.header.spec, gamma, seed
@@ -80,10 +83,6 @@ class Logs:
             counted /= counted.sum()
         return np.stack([self.gamma**steps, counted])
 
-    @cached_property
-    def value_bounds(self) -> tuple[float, float]:
-        return value_bounds(self.buffer, self.gamma, self.horizon)
-
     def shortfall(self) -> str | None:
         """Why nothing can be judged from it, if that is so."""
         rows, episodes = len(self.buffer), len(self.first_rows)
@@ -106,9 +105,9 @@ def _stated_limit(buffer: Buffer) -> int | None:
     return provenance.get("time_limit") or (Simulator(env).time_limit if env else None)
 
 
-def value_bounds(buffer: Buffer, gamma: float, horizon: int = _MOST_STEPS) -> tuple[float, float]:
+def value_bounds(buffer: Buffer, gamma: float) -> tuple[float, float]:
     """What the logged rewards could add up to. One that is paid only at the end is paid once."""
-    steps = 1 / (1 - gamma) if gamma < 1 else horizon
+    steps = 1 / (1 - gamma) if gamma < 1 else _MOST_STEPS
     on_the_way, at_the_end = (
         buffer.reward[rows] for rows in (~buffer.terminated, buffer.terminated)
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from offrl.core.buffer import Array
 from offrl.estimation.evidence import Evidence
-from offrl.estimation.logs import Figure
+from offrl.estimation.logs import NOTHING, Figure
 
 _T_90 = 1.73  # Student's, for the 20 groups of a log
 _MOST_OUTSIDE = 0.5
@@ -38,8 +38,7 @@ def weigh(evidence: Evidence, logged: Figure, size: Array) -> Answer:
     means, errors = (np.array(column) for column in zip(*figures.values(), strict=True))
     errors = np.where(np.isfinite(means + errors), errors + 1e-9 * size + 1e-30, np.inf)
     if np.isinf(errors[0]).any():
-        nothing = Figure(*np.full((2, 2), np.nan))
-        return Answer(nothing, nothing, {}, "cannot tell", "Its actions are not all finite.")
+        return Answer(NOTHING, NOTHING, {}, "cannot tell", "Its actions are not all finite.")
     weights, means = errors**-2 / (errors**-2).sum(0), np.nan_to_num(means)
     mean = (weights * means).sum(0)
     # They share one log, so together they are no surer than the surest.
