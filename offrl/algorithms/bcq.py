@@ -29,7 +29,7 @@ class Perturbation(MLP):
         super().__init__(inputs, hidden, outputs)
         self.phi = phi
 
-    def forward(self, *inputs: Tensor) -> Tensor:
+    def forward(self, *inputs: Tensor, member: int | None = None) -> Tensor:
         state, action = inputs
         return (action + self.phi * super().forward(state, action).tanh()).clamp(-1, 1)
 

@@ -28,7 +28,7 @@ class Heads(MLP):
         super().__init__(inputs, hidden, heads * choices)
         self.heads, self.choices = heads, choices
 
-    def forward(self, *inputs: Tensor) -> Tensor:
+    def forward(self, *inputs: Tensor, member: int | None = None) -> Tensor:
         return super().forward(*inputs).view(-1, self.heads, self.choices).transpose(0, 1)
 
 

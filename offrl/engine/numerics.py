@@ -1,22 +1,32 @@
 """The process-wide modes that results depend on. Each is set for a block, and then put back."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 
+import numpy as np
 import torch
+from threadpoolctl import ThreadpoolController
+
+_thread_pools = functools.cache(ThreadpoolController)
 
 
 @contextlib.contextmanager
-def repeatable() -> Iterator[None]:
-    """torch's default modes, on one thread: a sum's rounding depends on how threads split it."""
-    threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
-    torch.set_num_threads(1)
+def repeatable(threads: int = 1) -> Iterator[None]:
+    """torch's default modes, on a fixed number of threads, since their number affects rounding."""
+    callers, dtype = torch.get_num_threads(), torch.get_default_dtype()
+    torch.set_num_threads(threads)
     torch.set_default_dtype(torch.float32)
     try:
-        with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast("cpu", enabled=False),
+            _thread_pools().limit(limits=1, user_api="blas"),
+        ):
             yield
     finally:
-        torch.set_num_threads(threads)
+        torch.set_num_threads(callers)
         torch.set_default_dtype(dtype)
 
 
@@ -27,7 +37,8 @@ def flushing_denormals() -> Iterator[None]:
     was_flushing = smallest / 2 == 0  # torch has no way to ask
     torch.set_flush_denormal(True)
     try:
-        yield
+        with np.errstate(all="ignore"):  # NumPy would report each such underflow
+            yield
     finally:
         torch.set_flush_denormal(was_flushing)
 

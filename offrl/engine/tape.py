@@ -16,6 +16,8 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from offrl.engine.kernels import PRODUCT, product_calls
+
 BoundCall = Callable[[], object]
 aten = torch.ops.aten
 
@@ -124,7 +126,8 @@ class Tape(TorchDispatchMode):
     def bound_calls(self, result: Tensor) -> list[BoundCall]:
         """The calls that recompute `result`, and that change tensors from outside the step."""
         calls = _needed(_without_constants(self.calls), result)
-        return [_bound(c) for call in _sharing_memory(calls, result) for c in _cheaper(call)]
+        cheap = [c for call in _sharing_memory(calls, result) for c in _cheaper(call)]
+        return [bound for call in cheap for bound in _all_bound(call)]
 
 
 def _addresses(tree: Any) -> set[int]:
@@ -202,6 +205,10 @@ def _cheaper(call: _Call) -> list[_Call]:
 
 def _is_number(operand: Any, op: OpOverload) -> bool:
     return not isinstance(operand, Tensor) and op._overloadname in ("Tensor", "Scalar")
+
+
+def _all_bound(call: _Call) -> list[BoundCall]:
+    return product_calls(*call.args, *call.results) if call.op is PRODUCT else [_bound(call)]
 
 
 def _bound(call: _Call) -> BoundCall:

@@ -3,16 +3,18 @@
 import copy
 import math
 from collections.abc import Callable
-from itertools import pairwise
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from offrl.blocks.learning import Adam, Target
+from offrl.blocks.networks import MLP, use_kernel
 from offrl.core.agent import Noise
 from offrl.core.buffer import Array
-from offrl.engine.numerics import flushing_denormals
+from offrl.engine.kernels import choose_kernel
+from offrl.engine.numerics import drawing_from, flushing_denormals
 from offrl.engine.replay import replayed
 from offrl.engine.step_state import StepState
 
@@ -22,23 +24,16 @@ Loss = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
 _CHECK_PERIOD, _PATIENCE = 250, 6
 
 
-class Ensemble(nn.Module):
-    """[members, batch, inputs] to [members, batch, outputs]."""
+class Ensemble(MLP):
+    """[members, batch, inputs] to [members, batch, outputs]; or one member, on [batch, inputs]."""
 
     def __init__(self, members: int, sizes: tuple[int, ...], noise: Noise) -> None:
-        super().__init__()
-        self.weights = nn.ParameterList(
-            (2 * noise.uniform(members, inputs, outputs) - 1) / math.sqrt(inputs)
-            for inputs, outputs in pairwise(sizes)
-        )
-        self.biases = nn.ParameterList(torch.zeros(members, 1, size) for size in sizes[1:])
+        with drawing_from(noise.generator):
+            super().__init__(sizes[0], sizes[1:-1], sizes[-1], members=members, activation=F.silu)
+        use_kernel(self, choose_kernel("auto", torch.device("cpu")))
 
-    def forward(self, x: Tensor, member: int | None = None) -> Tensor:
-        for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            if member is not None:
-                weight, bias = weight[member, None], bias[member, None]
-            x = torch.baddbmm(bias, nn.functional.silu(x) if depth else x, weight)
-        return x
+    def forward(self, *inputs: Tensor, member: int | None = None) -> Tensor:
+        return self.each(*inputs) if member is None else super().forward(*inputs, member=member)
 
 
 class Rows:

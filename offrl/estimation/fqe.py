@@ -74,5 +74,5 @@ class FittedQ:
         parts = zip(
             as_states(observations).split(16_384), torch.tensor(actions).split(16_384), strict=True
         )
-        outputs = [self.network(self.encoding(*part)[None], critic)[0] for part in parts]
+        outputs = [self.network(self.encoding(*part), member=critic) for part in parts]
         return self._clipped(torch.cat(outputs)).double().numpy()

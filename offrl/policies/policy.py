@@ -20,7 +20,7 @@ from offrl.core.spaces import Spec
 from offrl.engine.numerics import drawing_from, repeatable
 from offrl.policies.inputs import act_on, actions_from, adapted, observations_from
 from offrl.policies.scaling import Scaling
-from offrl.policies.snapshots import State, encode
+from offrl.policies.snapshots import State, encode, stored_array
 from offrl.simulators.exploration import Act, at_random
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ class Policy(nn.Module):
     @classmethod
     def from_snapshot(cls, snapshot: State) -> Self:
         policy = cls(Recipe(**snapshot.metadata["recipe"]), Spec(**snapshot.metadata["spec"]))
-        kept = {name: torch.tensor(snapshot.arrays[name]) for name in policy._kept()}
+        kept = {name: torch.tensor(stored_array(snapshot, name)) for name in policy._kept()}
         policy.load_state_dict(kept, strict=False)
         return policy.requires_grad_(False).eval()
 

@@ -40,6 +40,14 @@ def decode(data: bytes) -> State:
     return State(arrays, metadata)
 
 
+def stored_array(snapshot: State, name: str) -> Array:
+    """Format 1 has twin critics as two networks, `first` and `second`."""
+    if name in snapshot.arrays:
+        return snapshot.arrays[name]
+    owner, *layer = name.rsplit(".", 3)
+    return np.stack([snapshot.arrays[".".join([owner, n, *layer])] for n in ("first", "second")])
+
+
 def snapshot_name(update: int) -> str:
     return f"snapshots/{update:010}.safetensors"
 

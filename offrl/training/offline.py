@@ -44,7 +44,7 @@ class Training:
         self.policy = Policy(plan.recipe, buffer.header.spec, derive_seed("weights", seed))
         agent, config = self.policy.agent, self.policy.config
         kernel = saved.metadata["kernel"] if saved else choose_kernel(plan.precision, self.device)
-        self.kernel: Kernel = use_kernel(agent, kernel)
+        self.kernel: Kernel = use_kernel(agent, kernel, self.device)
         self.learner = Learner(
             agent,
             config,

@@ -108,7 +108,7 @@ def test_targets_start_equal_and_twins_unequal(start):
                 map(torch.equal, module.network.parameters(), module.followed[0].parameters())
             )
         if isinstance(module, TwinCritic):
-            assert not torch.equal(module.first.layers[0].weight, module.second.layers[0].weight)
+            assert not torch.equal(*module.layers[0].weight)
 
 
 def test_each_row_gets_its_own_action_in_range(start):

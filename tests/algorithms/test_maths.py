@@ -27,8 +27,7 @@ def constant(network, *outputs):
 
 def twins(agent, online, target):
     for critics, values in ((agent.critics, online), (agent.critics_target.network, target)):
-        constant(critics.first, values[0])
-        constant(critics.second, values[1])
+        constant(critics, *([value] for value in values))
 
 
 def batch(action=((0.5, -0.5), (0.5, -0.5)), **more):

@@ -43,6 +43,9 @@ def weights(record, name, moment):
     for kind in ("weight", "bias") if name == "bcq" else ():
         heads = [record[f"{moment}/encoder_{head}/0/{kind}"] for head in ("mean", "log_std")]
         found[f"vae.encoder.layers.2.{kind}"] = np.concatenate(heads)
+    for key in [key for key in found if ".first." in key]:
+        twins = [found.pop(key), found.pop(key.replace(".first.", ".second."))]
+        found[key.replace(".first.", ".")] = np.stack(twins)
     return {key: torch.tensor(value) for key, value in found.items()}
 
 
@@ -96,8 +99,9 @@ def test_matches_the_authors(name, captured, device, caplog):
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here")
 @pytest.mark.parametrize("name", NETWORKS)
 @pytest.mark.parametrize("captured", [False, True])
-def test_matches_through_onednn(name, captured, monkeypatch):
-    monkeypatch.setattr(kernels, "WIDE", 0)
+@pytest.mark.parametrize("large", [0, kernels.LARGE])
+def test_matches_through_onednn_and_openblas(name, captured, large, monkeypatch):
+    monkeypatch.setattr(kernels, "LARGE", large)
     assert largest_error(name, captured, "float32-onednn") < TOLERANCE
 
 

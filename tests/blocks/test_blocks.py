@@ -65,16 +65,29 @@ def test_an_mlp_sees_every_time_step():
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN here")
-def test_second_derivatives_through_onednn(monkeypatch):
+@pytest.mark.parametrize("kernel", ["float32", "float32-onednn", "bfloat16"])
+@pytest.mark.parametrize("size", [3, 60])
+def test_members_equal_plain_networks_up_to_second_derivatives(kernel, size, monkeypatch):
     monkeypatch.setattr(kernels, "WIDE", 0)
-    network, x = MLP(3, (8, 8), 1), torch.randn(5, 3, requires_grad=True)
-    plain = nn.Sequential(
-        network.layers[0], nn.ReLU(), network.layers[1], nn.ReLU(), network.layers[2]
-    )
-    use_kernel(network, "float32-onednn")
+    monkeypatch.setattr(kernels, "LARGE", 1000)
+    torch.manual_seed(0)
+    network = MLP(size + 2, (8, 8), 1, members=3)
+    seen, done = repeated(torch.randn(5, size), 4), torch.randn(5, 4, 2, requires_grad=True)
+    use_kernel(network, kernel)
 
-    def penalty_gradients(function):
-        (slope,) = torch.autograd.grad(function(x).tanh().sum(), x, create_graph=True)
-        return torch.autograd.grad(slope.square().sum(), list(network.parameters()))
+    def plain(*inputs):
+        x = torch.cat(inputs, -1).flatten(0, 1)
+        for depth, layer in enumerate(network.layers):
+            x = (x.relu() if depth else x) @ layer.weight.mT + layer.bias[:, None]
+        return x.view(3, 5, 4, 1)
 
-    torch.testing.assert_close(penalty_gradients(network), penalty_gradients(plain))
+    def outcome(function):
+        value = function(seen, done)
+        (slope,) = torch.autograd.grad(value.tanh().sum(), done, create_graph=True)
+        gradients = torch.autograd.grad(slope.square().sum(), list(network.parameters()))
+        return torch.cat([part.flatten() for part in (value, slope, *gradients)])
+
+    error = (outcome(network) - outcome(plain)).norm() / outcome(plain).norm()
+    assert error < (0.1 if kernel == "bfloat16" else 1e-5)
+    with torch.inference_mode():
+        torch.testing.assert_close(network(seen, done, member=1), plain(seen, done)[1])

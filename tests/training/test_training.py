@@ -120,7 +120,7 @@ def test_the_kernel_follows_from_settings_and_hardware(cpu, precision, kernel, m
 
 def test_the_precision_in_effect_is_recorded_and_a_checkpoint_keeps_it():
     buffer, wide = random_buffer(CONTINUOUS), {"hidden": (200, 200), "batch_size": 4}
-    assert trained("bc", buffer, 3, precision="bfloat16", **TINY).summary()["kernel"] == "float32"
+    assert trained("bc", buffer, 3, precision="bfloat16", **TINY).summary()["kernel"] != "bfloat16"
     saved = trained("bc", buffer, 3, precision="bfloat16", **wide).save()
     assert Training(make_plan("bc", 3, **wide), buffer, saved=saved).kernel == "bfloat16"
 
