@@ -69,18 +69,19 @@ stages:
 
   estimate_logs:
     cmd: python -m offrl estimate_logs
-    params: [seeds, evaluate, versions.json: [stages.estimate_logs, datasets, agents, policies]]
-    deps: [data/buffers, data/runs]
+    params: [seeds, agents, evaluate, versions.json: [stages.estimate_logs, datasets, agents, policies]]
+    deps: [data/buffers, data/runs, data/evaluations]
     outs: [data/estimates]
 
   report:
     cmd: python -m offrl report
-    params: [seeds, datasets, agents, versions.json: [stages.report]]
+    params: [seeds, behaviors, datasets, agents, versions.json: [stages.report]]
     deps: [data/buffers, data/evaluations, data/estimates]
     outs:
       - reports/index.html
       - reports/results.csv
       - reports/estimates.csv
+      - reports/selection.json
       - reports/datasets.json
       - reports/summary.txt
       - reports/table.md

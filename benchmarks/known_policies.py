@@ -52,7 +52,7 @@ def robot(name: str, log: str | int) -> Case:
     return Case(data, policies, truth | {"logged": (np.nan, data.episode_returns().mean())})
 
 
-def _world(name: str) -> Any:
+def world(name: str) -> Any:
     sys.path.append(str(DATA / "worlds"))
     return importlib.import_module(name)
 
@@ -62,7 +62,7 @@ def _acting(policy: Any) -> Callable[[Any], Any]:
 
 
 def customers(seed: int) -> Case:
-    crm, rng = _world("crm"), np.random.default_rng(seed)
+    crm, rng = world("crm"), np.random.default_rng(seed)
     data = offrl.load_dataset(crm.log(seed=seed), columns=crm.COLUMNS)
     policies = {
         **{str(offer): lambda seen, offer=offer: np.full(len(seen), offer) for offer in crm.OFFERS},
@@ -80,7 +80,7 @@ def customers(seed: int) -> Case:
 
 def building(seed: int) -> Case:
     """Its true value is taken as that of the steady state."""
-    plant, rng = _world("plant"), np.random.default_rng(seed)
+    plant, rng = world("plant"), np.random.default_rng(seed)
     data, control = (
         offrl.load_dataset(plant.log(seed=seed), columns=plant.COLUMNS),
         plant.controller,

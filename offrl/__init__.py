@@ -8,9 +8,10 @@ if TYPE_CHECKING:
     from offrl.api.data import load_dataset
     from offrl.api.estimating import estimate
     from offrl.api.evaluating import evaluate, value_pairs
-    from offrl.api.plots import plot_curves, plot_dataset, plot_pairs
+    from offrl.api.plots import plot_curves, plot_dataset, plot_pairs, plot_sweep
     from offrl.api.policies import export_onnx, load_policy
-    from offrl.api.training import Behavior, behave, fit
+    from offrl.api.selecting import Selection, select
+    from offrl.api.training import Behavior, behave, fit, sweep
     from offrl.core.agent import Agent, AgentConfig, Batch, Noise, Update
     from offrl.core.buffer import Buffer
     from offrl.core.errors import UserError
@@ -21,11 +22,12 @@ if TYPE_CHECKING:
 _MODULES = {
     "api.data": ("load_dataset",),
     "api.collecting": ("rollout",),
-    "api.training": ("fit", "behave", "Behavior"),
+    "api.training": ("fit", "sweep", "behave", "Behavior"),
+    "api.selecting": ("select", "Selection"),
     "api.policies": ("load_policy", "export_onnx"),
     "api.estimating": ("estimate",),
     "api.evaluating": ("evaluate", "value_pairs"),
-    "api.plots": ("plot_curves", "plot_pairs", "plot_dataset"),
+    "api.plots": ("plot_curves", "plot_pairs", "plot_dataset", "plot_sweep"),
     "core.agent": ("Agent", "AgentConfig", "Batch", "Noise", "Update"),
     "core.buffer": ("Buffer",),
     "core.errors": ("UserError",),
@@ -40,6 +42,7 @@ __all__ = [
     "Buffer",
     "Noise",
     "Policy",
+    "Selection",
     "Spec",
     "Update",
     "UserError",
@@ -53,7 +56,10 @@ __all__ = [
     "plot_curves",
     "plot_dataset",
     "plot_pairs",
+    "plot_sweep",
     "rollout",
+    "select",
+    "sweep",
     "value_pairs",
 ]
 

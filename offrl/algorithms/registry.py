@@ -1,5 +1,6 @@
 """Algorithms by name, and whether one fits the data."""
 
+import functools
 import importlib
 import pkgutil
 from collections.abc import Iterable, Mapping
@@ -16,6 +17,7 @@ from offrl.core.spaces import Spec
 _GIVEN: dict[str, type[Agent]] = {}  # a class defined inside a function cannot be found by name
 
 
+@functools.cache
 def built_in_names() -> list[str]:
     modules = pkgutil.iter_modules(algorithms.__path__)
     return [module.name for module in modules if not module.ispkg and module.name != "registry"]
@@ -69,6 +71,8 @@ def check_recipe(recipe: Recipe, spec: Spec | None, growing: bool) -> None:
         )
     if config.prioritized and not algorithm.estimates:
         raise UserError(f"{recipe.algorithm} has no critic to prioritize by; remove `prioritized`")
+    if config.n_step > 1 and not algorithm.estimates:
+        raise UserError(f"{recipe.algorithm} has no critic to look ahead for; remove `n_step`")
 
 
 def check_fit(name: str, spec: Spec) -> None:

@@ -10,7 +10,7 @@ from offrl.core.errors import UserError
 from offrl.core.parsing import parse
 from offrl.engine.numerics import repeatable
 from offrl.estimation.settings import EstimateSettings
-from offrl.evaluation.judging import Candidate, judge
+from offrl.evaluation.judging import Candidate, Judge
 
 
 def estimate(
@@ -30,4 +30,5 @@ def estimate(
     parsed, buffer = parse(EstimateSettings, settings, ""), as_buffer(data)
     loaded = {name: p if callable(p) else as_policy(p) for name, p in named.items()}
     with repeatable(), progress_bar("estimate", len(loaded), "policies", progress) as bar:
-        return judge(buffer, loaded, parsed, bar.update)
+        judge = Judge(buffer, parsed)
+        return judge.table(loaded, judge.evidence(loaded, on_progress=bar.update))

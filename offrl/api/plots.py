@@ -7,11 +7,14 @@ from matplotlib.figure import Figure
 
 from offrl.api.arguments import refusal
 from offrl.api.data import Data, as_buffer
+from offrl.api.selecting import CANDIDATE_COLUMNS, Selection
 from offrl.core.buffer import Buffer
 from offrl.core.errors import UserError
 from offrl.reporting.curves import paper_figure
 from offrl.reporting.figures import dataset_figure, pairs_figure
+from offrl.reporting.picks import units_of
 from offrl.reporting.study import MAIN_METRICS, RUN, DatasetProfile, Study
+from offrl.reporting.sweeps import sweep_figure
 
 
 def plot_curves(results: pd.DataFrame, data: Buffer | Mapping[str, Buffer]) -> Figure:
@@ -28,6 +31,16 @@ def plot_pairs(pairs: pd.DataFrame, data: Buffer) -> Figure:
     if not (figure := pairs_figure(study, next(iter(study.columns)))):
         raise UserError("pairs: no agent in it has a critic")
     return figure
+
+
+def plot_sweep(selection: Selection) -> Figure:
+    """Each run's result against each setting that differs, from what `select` returns."""
+    if not isinstance(selection, Selection):
+        raise refusal("selection", "what `select` returns", selection)
+    table = selection.candidates
+    if not (settings := [name for name in table if name not in CANDIDATE_COLUMNS]):
+        raise UserError("selection: its policies differ in no setting")
+    return sweep_figure(table[table.index == table["run"]], settings, units_of(selection.details))
 
 
 def plot_dataset(data: Data) -> Figure:

@@ -4,25 +4,19 @@ from typing import TypeAlias
 from offrl.api.arguments import path_argument, refusal
 from offrl.core.errors import UserError, error_context
 from offrl.core.files import write_atomically
-from offrl.policies.onnx_format import OnnxPolicy, onnx_bytes
+from offrl.policies.onnx_format import OnnxPolicy, onnx_bytes, policy_from
 from offrl.policies.policy import Policy
-from offrl.policies.snapshots import decode, snapshots_in
+from offrl.policies.snapshots import policy_file
 
 AnyPolicy: TypeAlias = Policy | OnnxPolicy | str | os.PathLike[str]
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy | OnnxPolicy:
     """From a snapshot, an ONNX file, or a run's folder, whose last snapshot is taken."""
-    file = path_argument("path", path)
-    if file.is_dir() and (snapshots := snapshots_in(file)):
-        file = snapshots[max(snapshots)]
-    if not file.is_file():
-        raise UserError(f"no policy at {file}; give a file, or data/runs/DATASET/AGENT/seed-0")
+    file = policy_file(path_argument("path", path))
     with error_context(str(file)):
-        if file.suffix.lower() == ".onnx":
-            return OnnxPolicy(file.read_bytes())
-        policy = Policy.from_snapshot(decode(file.read_bytes()))
-    if file.parent.name == "snapshots" and file.stem.isdigit():
+        policy = policy_from(file.suffix, file.read_bytes())
+    if isinstance(policy, Policy) and file.parent.name == "snapshots" and file.stem.isdigit():
         policy.update = int(file.stem)
     return policy
 

@@ -1,14 +1,15 @@
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
-from offrl.algorithms.registry import check_recipe, name_of, resolve
+from offrl.algorithms.registry import check_recipe, name_of
 from offrl.api.arguments import env_argument, progress_bar, refusal
 from offrl.api.data import Data, as_buffer
+from offrl.api.policies import AnyPolicy, own_policy
 from offrl.core.agent import Agent
 from offrl.core.buffer import Buffer
-from offrl.core.errors import DivergedError, UserError
+from offrl.core.errors import DivergedError, UserError, error_context
 from offrl.core.modules import import_named
 from offrl.core.parsing import parse
 from offrl.core.settings import Device, Precision, Recipe
@@ -18,7 +19,9 @@ from offrl.policies.policy import Policy
 from offrl.simulators.simulator import Simulator
 from offrl.training.offline import Training
 from offrl.training.online import OnlineTraining, check_behavior
-from offrl.training.settings import BehaviorPlan, BehaviorSettings, TrainPlan
+from offrl.training.settings import BehaviorPlan, BehaviorSettings, TrainPlan, TrainSettings
+from offrl.training.sweeps import variants
+from offrl.training.warm_start import recipe_from
 
 # It gets the policy so far and the latest point of its history. Returning True stops the run.
 Callback: TypeAlias = Callable[[Policy, dict[str, float]], bool | None]
@@ -40,6 +43,8 @@ def fit(
     seed: int = 0,
     snapshots: int = 1,
     precision: Precision = "auto",
+    threads: int = 1,
+    start_from: AnyPolicy | None = None,
     device: Device = "auto",
     callback: Callback | None = None,
     progress: bool | None = None,
@@ -49,12 +54,83 @@ def fit(
 
     Ctrl-C ends the run early, and returns what was learned.
     """
-    given = {"updates": updates, "seed": seed, "snapshots": snapshots, "precision": precision}
-    plan = parse(TrainPlan, given | {"recipe": _recipe(algorithm, settings, list(given))}, "")
-    buffer = as_buffer(data)
+    given = {"updates": updates, "snapshots": snapshots, "precision": precision, "threads": threads}
+    start, buffer = _start(start_from), as_buffer(data)
+    plan = _train_plan(algorithm, buffer, start, settings | given | {"seed": seed})
+    return _fitted(plan, buffer, start, device, callback, progress)
+
+
+def sweep(
+    algorithm: str | type[Agent],
+    data: Data,
+    values: Mapping[str, Iterable[Any]],
+    *,
+    seeds: Sequence[int] = (0,),
+    sweep_sample: int | None = None,
+    sweep_seed: int = 0,
+    start_from: AnyPolicy | None = None,
+    device: Device = "auto",
+    progress: bool | None = None,
+    **settings: Any,
+) -> dict[str, Policy]:
+    """`fit` for each combination of the values and each seed, by names such as `phi=0.1/seed-0`.
+
+    A run that diverges before its first snapshot is left out.
+    """
+    start, buffer = _start(start_from), as_buffer(data)
+    if "seed" in settings or not isinstance(seeds, list | tuple | range) or not seeds:
+        raise UserError("seeds: should list the seeds, as in seeds=[0, 1, 2]")
+    plans = {
+        f"{name}/seed-{seed}": _train_plan(
+            variant.get("algorithm", algorithm),
+            buffer,
+            start,
+            {"snapshots": 1, **settings, "seed": seed}
+            | {key: value for key, value in variant.items() if key != "algorithm"},
+        )
+        for name, variant in variants(values, sweep_sample, sweep_seed).items()
+        for seed in seeds
+    }
+    policies = {}
+    with progress_bar("sweep", len(plans), "runs", progress) as bar:
+        for name, plan in plans.items():
+            try:
+                policies[name] = policy = _fitted(plan, buffer, start, device, None, False)
+            except DivergedError as error:
+                _log.warning("%s: %s", name, error)
+            else:
+                if policy.update != plan.updates and policy.diverged_at is None:
+                    break  # Ctrl-C
+            bar.update()
+    return policies
+
+
+def _train_plan(
+    algorithm: object, buffer: Buffer, start: Policy | None, settings: dict[str, Any]
+) -> TrainPlan:
+    keys = ["seed", *TrainSettings.model_fields]
+    own = {key: settings.pop(key) for key in keys if key in settings}
+    plan = parse(TrainPlan, own | {"recipe": _recipe(algorithm, settings, keys, start)}, "")
     check_recipe(plan.recipe, buffer.header.spec, bool(buffer.header.grows_from))
+    return plan
+
+
+def _fitted(
+    plan: TrainPlan,
+    buffer: Buffer,
+    start: Policy | None,
+    device: Device,
+    callback: Callback | None,
+    progress: bool | None,
+) -> Policy:
     with repeatable():
-        return _finish(Training(plan, buffer, _device(device)), "updates", callback, progress)
+        training = Training(plan, buffer, _device(device), start=start)
+        return _finish(training, "updates", callback, progress)
+
+
+def _start(given: AnyPolicy | None) -> Policy | None:
+    with error_context("start_from"):
+        return None if given is None else own_policy(given)
 
 
 def behave(
@@ -63,6 +139,8 @@ def behave(
     steps: int,
     *,
     env_kwargs: dict[str, Any] | None = None,
+    start_from: AnyPolicy | None = None,
+    replay: Data | None = None,
     device: Device = "auto",
     callback: Callback | None = None,
     progress: bool | None = None,
@@ -71,11 +149,13 @@ def behave(
     """Trains an agent online. `settings` are a behavior's in params.yaml, such as `noise`."""
     keys = list(BehaviorSettings.model_fields)
     given = {key: settings.pop(key) for key in keys if key in settings} | {"steps": steps}
-    parts = {"recipe": _recipe(algorithm, settings, keys), "env": env_argument(env, env_kwargs)}
+    start, old = _start(start_from), None if replay is None else as_buffer(replay)
+    recipe = _recipe(algorithm, settings, keys, start)
+    parts = {"recipe": recipe, "env": env_argument(env, env_kwargs)}
     plan = parse(BehaviorPlan, given | parts, "")
     check_behavior(plan, Simulator(plan.env).spec)
     with repeatable():
-        training = OnlineTraining(plan, _device(device))
+        training = OnlineTraining(plan, _device(device), start=start, replay=old)
         policy = _finish(training, "steps", callback, progress)
     best = policy.snapshots.get(training.best_update or 0, policy)
     # As in the pipeline, it grows during training only for whoever asks for that.
@@ -89,14 +169,16 @@ def behave(
     return Behavior(policy, best, experience)
 
 
-def _recipe(algorithm: object, settings: dict[str, Any], other_keys: list[str]) -> Recipe:
+def _recipe(
+    algorithm: object, settings: dict[str, Any], other_keys: list[str], start: Policy | None
+) -> Recipe:
     if isinstance(algorithm, str):
         import_named(name := algorithm)
     elif isinstance(algorithm, type) and issubclass(algorithm, Agent):
         name = name_of(algorithm)
     else:
         raise refusal("algorithm", "a name such as 'iql', or a subclass of offrl.Agent", algorithm)
-    return resolve(name, settings, other_keys=other_keys)
+    return recipe_from(name, settings, start.recipe if start else None, other_keys=other_keys)
 
 
 def _device(wanted: str) -> str:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from offrl.core.settings import (
     POLICY_VALUE,
     BatchSize,
+    Count,
     Discount,
     Flag,
     Fraction,
@@ -32,7 +33,9 @@ class Batch:
     action: Tensor  # [batch, action size], or [batch] when discrete
     reward: Tensor  # [batch]
     next_observation: Tensor
-    terminated: Tensor  # [batch], 0 or 1. A time limit is not a termination.
+    # [batch], 0 or 1; a time limit is not a termination. With `n_step`, 1 − this also holds the
+    # discount of the steps after the first.
+    terminated: Tensor
     weight: Tensor | None = None  # [batch] importance weights, where sampling is not uniform
     progress: Tensor | float = 0.0  # the share of the run's updates that is done
     extras: Mapping[str, Tensor] = field(default_factory=dict)
@@ -79,6 +82,7 @@ class AgentConfig(Settings):
     gamma: Discount = 0.99
     batch_size: BatchSize = 100
     prioritized: Annotated[Prioritization | None, Switch] = None
+    n_step: Annotated[Count, Field(le=100)] = 1
     normalize_observations: Flag = True
     normalize_rewards: Flag = True
     # Instead, scales rewards so that the logged returns span this much; 0 leaves them alone.
@@ -100,6 +104,8 @@ class Agent(nn.Module):
     estimates: ClassVar[str | None] = POLICY_VALUE
     # The batch's extras hold "next_action", the action that the data took next.
     needs_next_action: ClassVar[bool] = False
+    # They hold "return_to_go", the discounted return that the data went on to, or −∞ if unknown.
+    needs_return_to_go: ClassVar[bool] = False
     # It acts uniformly at random, whatever `act` returns.
     is_random: ClassVar[bool] = False
     # Its update may be recorded once and replayed, which is several times faster. That takes pure

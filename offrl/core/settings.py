@@ -36,6 +36,7 @@ Precision = Literal["auto", "float32", "bfloat16"]
 Device = Literal["auto", "cpu", "cuda"]
 
 POLICY_VALUE = "the policy's value"  # what most critics estimate
+CALIBRATION_MARGIN = 0.25  # of a value's size: a critic that is off by less counts as right
 
 
 class Settings(BaseModel):

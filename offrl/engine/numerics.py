@@ -12,21 +12,31 @@ _thread_pools = functools.cache(ThreadpoolController)
 
 
 @contextlib.contextmanager
-def repeatable(threads: int = 1) -> Iterator[None]:
-    """torch's default modes, on a fixed number of threads, since their number affects rounding."""
-    callers, dtype = torch.get_num_threads(), torch.get_default_dtype()
+def on_threads(threads: int) -> Iterator[None]:
+    """A sum's rounding depends on how threads split it, so their number is a setting."""
+    callers = torch.get_num_threads()
     torch.set_num_threads(threads)
-    torch.set_default_dtype(torch.float32)
     try:
-        with (
-            torch.inference_mode(False),
-            torch.enable_grad(),
-            torch.autocast("cpu", enabled=False),
-            _thread_pools().limit(limits=1, user_api="blas"),
-        ):
+        with _thread_pools().limit(limits=1, user_api="blas"):  # NumPy's, for small products
             yield
     finally:
         torch.set_num_threads(callers)
+
+
+@contextlib.contextmanager
+def repeatable() -> Iterator[None]:
+    """torch's default modes, on one thread."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with (
+            on_threads(1),
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast("cpu", enabled=False),
+        ):
+            yield
+    finally:
         torch.set_default_dtype(dtype)
 
 

@@ -1,37 +1,49 @@
 """From policies and a log to a ranked table, with the logging policy as a row of its own."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from offrl.core.buffer import Array
-from offrl.estimation.evidence import Evidence, gather
+from offrl.estimation.evidence import Evidence
 from offrl.estimation.importance import logged_result
 from offrl.estimation.logs import NOTHING, Figure, Logs
 from offrl.estimation.weighing import half_width, weigh
-from offrl.simulators.exploration import Act
 
 LOGGED = "logged"
 _MEASURES = ("value", "return")
 Row = dict[str, Any]
 
 
-def decide(logs: Logs, acts: Mapping[str, Act], on_progress: Callable[[], Any]) -> dict[str, Row]:
-    logged, shortfall = logged_result(logs), logs.shortfall()
-    positive = replace(logs.buffer, reward=np.abs(logs.buffer.reward))
-    size = np.abs(logged_result(Logs(positive, logs.gamma, logs.seed)).mean)
-    rows = {name: _row(NOTHING, NOTHING, "cannot tell", shortfall or "") for name in acts}
-    for name, evidence in zip(
-        acts, () if shortfall else gather(logs, list(acts.values())), strict=False
-    ):
-        answer = weigh(evidence, logged, size)
-        rows[name] = _row(answer.figure, answer.gain, answer.verdict, answer.reason)
-        rows[name] |= _behind_it(logs, evidence, answer.weights)
-        on_progress()
-    rows[LOGGED] = _row(logged, NOTHING, "", "It made the log, and is measured from it directly.")
+class Weigher:
+    """Sets evidence against what the logging policy got."""
+
+    def __init__(self, logs: Logs) -> None:
+        self.logs, self.logged = logs, logged_result(logs)
+        positive = replace(logs.buffer, reward=np.abs(logs.buffer.reward))
+        self.size = np.abs(logged_result(Logs(positive, logs.gamma, logs.seed)).mean)
+
+    def row(self, evidence: Evidence, among: int = 1) -> Row:
+        answer = weigh(evidence, self.logged, self.size, among)
+        row = _row(answer.figure, answer.gain, answer.verdict, answer.reason)
+        return row | _behind_it(self.logs, evidence, answer.weights)
+
+
+def decide(weigher: Weigher, found: Mapping[str, Evidence | None]) -> dict[str, Row]:
+    """A policy has no evidence where the log has a shortfall."""
+    shortfall = weigher.logs.shortfall()
+    rows = {
+        name: weigher.row(evidence)
+        if evidence
+        else _row(NOTHING, NOTHING, "cannot tell", shortfall or "")
+        for name, evidence in found.items()
+    }
+    rows[LOGGED] = _row(
+        weigher.logged, NOTHING, "", "It made the log, and is measured from it directly."
+    )
 
     def lower_bound(name: str) -> float:
         if name == LOGGED and shortfall:
@@ -39,9 +51,20 @@ def decide(logs: Logs, acts: Mapping[str, Act], on_progress: Callable[[], Any]) 
         return -math.inf if math.isnan(low := rows[name]["return_low"]) else low
 
     # Among equals, what runs today comes first.
-    for rank, name in enumerate(sorted([LOGGED, *acts], key=lower_bound, reverse=True), 1):
+    for rank, name in enumerate(sorted([LOGGED, *found], key=lower_bound, reverse=True), 1):
         rows[name]["rank"] = rank
     return rows
+
+
+def against_logged(measured: Figure, logged: Figure, source: str) -> Row:
+    """For a return that was measured, not estimated."""
+    gain = Figure(measured.mean - logged.mean, np.hypot(measured.error, logged.error))
+    if np.isnan(gain.mean + gain.error)[1]:
+        return _row(measured, gain, "cannot tell", "The log has too few whole episodes to compare.")
+    if abs(gain.mean[1]) <= half_width(gain)[1]:
+        return _row(measured, gain, "no clear difference", f"Over {source}, its gain may be zero.")
+    verdict, side = ("better", "above") if gain.mean[1] > 0 else ("worse", "below")
+    return _row(measured, gain, verdict, f"Over {source}, its gain is clearly {side} zero.")
 
 
 def _row(figure: Figure, gain: Figure, verdict: str, reason: str) -> Row:

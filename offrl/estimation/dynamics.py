@@ -6,10 +6,11 @@ softmax. Rewards and terminations have networks of their own, because they overf
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, pad, softplus
 
 from offrl.core.agent import Noise
@@ -26,7 +27,16 @@ Network = Callable[[Tensor], Tensor]
 class Dynamics:
     """Its tensors are shaped [members, batch, …]."""
 
-    def __init__(self, logs: Logs, encoding: Encoding) -> None:
+    def __init__(
+        self,
+        logs: Logs,
+        encoding: Encoding,
+        weights: dict[str, Array] | None = None,
+        updates: int | None = None,
+    ) -> None:
+        """`weights` are those of an earlier fit to the same log."""
+        self._given, self.networks = weights, nn.ModuleDict()
+        self.updates = updates or int(np.clip(len(logs.buffer) // 4, 2000, 14_000))
         buffer, self.encoding, self.folds = logs.buffer, encoding, logs.folds(MEMBERS)
         self.noise = Noise(derive_seed("dynamics", logs.seed))
         self.states, self.next_states = map(
@@ -38,13 +48,15 @@ class Dynamics:
 
     def fit(self, logs: Logs) -> None:
         self.low, self.high = _bounds(torch.cat([self.states, self.next_states]))
-        self.updates = int(np.clip(len(self.states) // 4, 2000, 14_000))
         # Many logs lack the observation after a termination, and repeat the one before it.
         moves = (self.states != self.next_states).any(1)
         self.sees_ends = bool(moves[self.terminated].float().mean() > 0.5)
         self.reward_network = self._fit_rewards()
         self.end_network = self._fit_ends(int(logs.before_dropped.sum()))
         self.step_network = self._fit_steps(~self.terminated.numpy() | self.sees_ends)
+
+    def weights(self) -> dict[str, Array]:
+        return {name: tensor.numpy() for name, tensor in self.networks.state_dict().items()}
 
     @torch.no_grad()
     def step(self, states: Tensor, actions: Tensor, noise: Noise) -> tuple[Tensor, Tensor, Tensor]:
@@ -79,7 +91,7 @@ class Dynamics:
         def loss(network: Network, rows: Tensor) -> Tensor:
             return (network(self._inputs(rows))[..., 0] - take(targets, rows)).square()
 
-        return self._fit((64, 64, 1), loss, True, self.updates // 2)
+        return self._fit("reward", (64, 64, 1), loss, self._drawing(True), self.updates // 2)
 
     def _fit_ends(self, dropped: int) -> Ensemble | None:
         ends = self.terminated.numpy()
@@ -100,10 +112,8 @@ class Dynamics:
             last, other = self._rows(ends, held_out), self._rows(~ends, held_out)
             return lambda count: torch.cat([last.draw(count // 8), other.draw(7 * count // 8)], 1)
 
-        sizes, held_out = (self.encoding.size, 64, 64, 1), drawing(True)(8192)
-        return fit_until_overfitting(
-            sizes, loss, drawing(False), held_out, self.updates // 2, self.noise
-        )
+        rows = drawing(False), drawing(True)(8192)
+        return self._fit("end", (64, 64, 1), loss, rows, self.updates // 2)
 
     def _fit_steps(self, usable: Array) -> Ensemble | None:
         is_amount = (self.next_states != self.states)[usable].any(0)
@@ -139,7 +149,8 @@ class Dynamics:
             return total
 
         sizes = (128, 128, 128, 2 * len(self.amounts) + self.encoding.levels)
-        return self._fit(sizes, loss, usable, self.updates, lambda net, rows: loss(net, rows, True))
+        score = partial(loss, is_score=True)
+        return self._fit("step", sizes, loss, self._drawing(usable), self.updates, score)
 
     def _fit_trend(self, usable: Array) -> tuple[Tensor, Tensor]:
         """A linear fit of the changes, and what it leaves to the network. Slow features such as
@@ -161,17 +172,28 @@ class Dynamics:
         pairs = zip(starts, features, strict=False)
         return [(start, f.fill) for start, f in pairs if f.has_gaps and not f.categories]
 
+    def _drawing(self, usable: Array | bool) -> tuple[Callable[[int], Tensor], Tensor]:
+        """What draws rows to fit, and the held-out rows."""
+        return self._rows(usable).draw, self._rows(usable, held_out=True).draw(4096)
+
     def _fit(
         self,
+        name: str,
         sizes: tuple[int, ...],
         loss: Loss,
-        usable: Array | bool,
+        rows: tuple[Callable[[int], Tensor], Tensor],
         updates: int,
         score: Loss | None = None,
     ) -> Ensemble:
-        draw, held_out = self._rows(usable).draw, self._rows(usable, held_out=True).draw(4096)
         sizes = (self.encoding.size, *sizes)
-        return fit_until_overfitting(sizes, loss, draw, held_out, updates, self.noise, score)
+        if self._given:
+            network = Ensemble(MEMBERS, sizes, self.noise)
+            for key, tensor in network.state_dict().items():
+                tensor.copy_(torch.tensor(self._given[f"{name}.{key}"]))
+        else:
+            network = fit_until_overfitting(sizes, loss, *rows, updates, self.noise, score)
+        self.networks[name] = network
+        return network
 
     def _split(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         count = len(self.amounts)

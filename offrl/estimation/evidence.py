@@ -1,6 +1,7 @@
 """Runs every estimator that a log allows on each policy, with the checks on each."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,12 @@ from offrl.estimation.coverage import Coverage
 from offrl.estimation.dynamics import Dynamics
 from offrl.estimation.encoding import Encoding
 from offrl.estimation.fqe import FittedQ
-from offrl.estimation.logs import Figure, Logs, jackknife
+from offrl.estimation.logs import NOTHING, Figure, Logs, jackknife
 from offrl.estimation.propensities import fitted_propensities
 from offrl.estimation.settings import FQESettings
 from offrl.estimation.simulation import Replay, replay, simulate
 from offrl.estimation.tabular import TabularDynamics
+from offrl.policies.snapshots import State
 from offrl.simulators.exploration import Act
 
 _FQE = FQESettings(hidden=(64, 64), lr=2e-3, tau=0.1)
@@ -25,45 +27,84 @@ _PART = 8192
 class Evidence(NamedTuple):
     figures: dict[str, Figure]  # by estimator, each with the error that it sees in itself
     outside: float  # the share of the policy's steps that are unlike any in the log
-    action_distance: float
     replay: Replay
-    logged_by_fqe: Array
+    action_distance: float = np.nan
+    logged_by_fqe: Array = NOTHING.mean
     effective_size: float = np.nan
 
 
-def gather(logs: Logs, acts: Sequence[Act]) -> Iterator[Evidence]:
-    buffer, encoding = logs.buffer, Encoding(logs.buffer)
-    # A policy that fails does so here, before the long fits.
-    chosen = [_on_all(act, buffer.observation) for act in acts]
-    chosen_next = [_on_next(logs, act, own) for act, own in zip(acts, chosen, strict=True)]
-    critics = _Critics(logs, encoding, [*chosen, buffer.action], [*chosen_next, _logged_next(logs)])
-    dynamics = (TabularDynamics if logs.is_tabular else Dynamics)(logs, encoding)
-    coverage = Coverage(logs, encoding)
-    replayed, logged_by_fqe = replay(logs, dynamics), critics.figure(len(acts)).mean
-    propensity = None
-    if logs.spec.action.discrete and not logs.is_unbroken:
-        propensity = buffer.propensity
-        propensity = fitted_propensities(logs, encoding) if propensity is None else propensity
+class Estimators:
+    """Those of one log. Its model is fitted when it is first needed, unless it is given."""
 
-    for number, act in enumerate(acts):
-        played = simulate(logs, dynamics, act)
-        model = played.figure
-        if isinstance(dynamics, TabularDynamics):
-            other = simulate(logs, dynamics.unshrunk(), act).figure
-            apart = (other.mean - model.mean) / 2
-            model = Figure(model.mean + apart, (model.error + other.error) / 2 + np.abs(apart))
-        figures = {"model": model, "fqe": critics.figure(number)}
-        size = np.nan
-        if propensity is not None:
-            ratios = importance.running_ratios(logs, chosen[number] == buffer.action, propensity)
-            figures["sampling"] = importance.weighted_sampling(logs, ratios)
-            figures["doubly_robust"] = importance.doubly_robust(
-                logs, ratios, *critics.residuals(number)
+    def __init__(self, logs: Logs, model: State | None = None) -> None:
+        self.logs, self.encoding, self._model = logs, Encoding(logs.buffer), model
+
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        kind = TabularDynamics if self.logs.is_tabular else Dynamics
+        return kind(self.logs, self.encoding, self._model and self._model.arrays)
+
+    @cached_property
+    def coverage(self) -> Coverage:
+        return Coverage(self.logs, self.encoding)
+
+    @cached_property
+    def replayed(self) -> Replay:
+        if self._model:
+            return Replay(*self._model.metadata["replay"])
+        return replay(self.logs, self.dynamics)
+
+    def model(self) -> State:
+        return State(self.dynamics.weights(), {"replay": self.replayed})
+
+    def by_model(self, acts: Sequence[Act], effort: float = 1.0) -> Iterator[Evidence]:
+        """With that share of the usual number of episodes."""
+        played = simulate(self.logs, self.dynamics, acts, effort)
+        figures = [one.figure for one in played]
+        if isinstance(self.dynamics, TabularDynamics):
+            others = simulate(self.logs, self.dynamics.unshrunk(), acts, effort)
+            figures = list(map(_between, figures, (other.figure for other in others)))
+        for figure, (_, states, actions) in zip(figures, played, strict=True):
+            outside = self.coverage.share_outside(states, actions)
+            yield Evidence({"model": figure}, outside, self.replayed)
+
+    def by_all(self, acts: Sequence[Act], needs_values: bool = True) -> Iterator[Evidence]:
+        """Without `needs_values`, FQE is left out wherever it says nothing of the return."""
+        logs, buffer = self.logs, self.logs.buffer
+        can_sample = logs.spec.action.discrete and not logs.is_unbroken
+        if not (needs_values or can_sample or logs.is_unbroken or logs.ends_soon):
+            yield from (evidence for act in acts for evidence in self.by_model([act]))
+            return
+        # A policy that fails does so here, before the long fits.
+        chosen = [_on_all(act, buffer.observation) for act in acts]
+        chosen_next = [_on_next(logs, act, own) for act, own in zip(acts, chosen, strict=True)]
+        critics = _Critics(
+            logs, self.encoding, [*chosen, buffer.action], [*chosen_next, _logged_next(logs)]
+        )
+        logged_by_fqe, propensity = critics.figure(len(acts)).mean, buffer.propensity
+        if can_sample and propensity is None:
+            propensity = fitted_propensities(logs, self.encoding)
+
+        for number, act in enumerate(acts):
+            (evidence,), size = self.by_model([act]), np.nan
+            figures = evidence.figures | {"fqe": critics.figure(number)}
+            if can_sample and propensity is not None:
+                matches = chosen[number] == buffer.action
+                ratios = importance.running_ratios(logs, matches, propensity)
+                figures["sampling"] = importance.weighted_sampling(logs, ratios)
+                figures["doubly_robust"] = importance.doubly_robust(
+                    logs, ratios, *critics.residuals(number)
+                )
+                size = importance.effective_size(logs, ratios)
+            distance = action_distance(chosen[number], buffer.action, logs.spec.action).mean()
+            yield Evidence(
+                figures, evidence.outside, self.replayed, float(distance), logged_by_fqe, size
             )
-            size = importance.effective_size(logs, ratios)
-        distance = float(action_distance(chosen[number], buffer.action, logs.spec.action).mean())
-        outside = coverage.share_outside(played.states, played.actions)
-        yield Evidence(figures, outside, distance, replayed, logged_by_fqe, size)
+
+
+def _between(first: Figure, second: Figure) -> Figure:
+    apart = (second.mean - first.mean) / 2
+    return Figure(first.mean + apart, (first.error + second.error) / 2 + np.abs(apart))
 
 
 def _on_all(act: Act, observations: Array) -> Array:
@@ -98,7 +139,7 @@ class _Critics:
         )
         # An undiscounted critic is defined only where every episode terminates, and converges
         # only if they do so soon.
-        self.has_return = not logs.time_limit and logs.buffer.terminated.mean() > 0.01
+        self.has_return = logs.ends_soon
         gamma = logs.gamma if self.has_return else min(logs.gamma, 1 - 1 / logs.horizon)
         self.gammas = [gamma, 1.0 if self.has_return else gamma]
         twice = [actions for actions in chosen_next for _ in self.halves]

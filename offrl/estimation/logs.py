@@ -44,6 +44,14 @@ class Logs:
         limit = int(lengths.max()) if len(lengths) else _stated_limit(buffer)
         self.time_limit = max(limit, self.longest) if limit and not self.is_unbroken else None
 
+    @property
+    def ends_soon(self) -> bool:
+        return not self.time_limit and self.buffer.terminated.mean() > 0.01
+
+    def units(self) -> dict[str, bool]:
+        """What its returns are."""
+        return {"is_cost": self.spec.objective == "cost", "is_unbroken": self.is_unbroken}
+
     def rng(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng(derive_seed(purpose, self.seed))
 

@@ -1,5 +1,7 @@
 """Policies played in the learned dynamics, and the logged actions replayed there as a check."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,24 +26,26 @@ class Simulation(NamedTuple):
     actions: Tensor
 
 
-def simulate(logs: Logs, dynamics: Dynamics, act: Act) -> Simulation:
+def simulate(
+    logs: Logs, dynamics: Dynamics, acts: Sequence[Act], effort: float = 1.0
+) -> list[Simulation]:
     """An episode is not ended by a draw. It goes on, weighted by its chance to have lasted."""
     length = min(logs.longest, logs.return_steps)
-    count = (
-        20_000 if logs.is_tabular and length < 1000 else int(np.clip(40_000 // length, 40, 4000))
-    )
+    count = 20_000 if logs.is_tabular and length < 1000 else np.clip(40_000 // length, 40, 4000)
+    count, most_visits = math.ceil(effort * count), math.ceil(effort * _VISITS)
     starts = logs.starts(count)
-    states = dynamics.states[np.resize(starts, count)].expand(MEMBERS, -1, -1)
+    states = dynamics.states[np.tile(np.resize(starts, count), len(acts))].expand(MEMBERS, -1, -1)
     noise, sampling = (Noise(derive_seed(use, logs.seed)) for use in ("simulate", "visits"))
-    running, alive = torch.arange(count), torch.ones(MEMBERS, count)
-    totals, visits = torch.zeros(MEMBERS, count, 2, dtype=torch.float64), []
-    share = min(1.0, 20 * _VISITS / (alive.numel() * length))
+    # The episodes that still run: those of the first policy, then those of the second, and so on.
+    running, alive = torch.arange(len(acts) * count), torch.ones(states.shape[:2])
+    totals, visits = torch.zeros(*alive.shape, 2, dtype=torch.float64), []
+    share, sizes = min(1.0, 20 * most_visits / (MEMBERS * count * length)), [count] * len(acts)
     for weights in torch.from_numpy(logs.step_weights().T):
-        chosen = torch.tensor(act(dynamics.encoding.observations(states)))
-        actions = chosen.to(dynamics.actions.dtype).view(*alive.shape, *chosen.shape[1:])
+        parts = zip(acts, states.split(sizes, 1), strict=True)
+        actions = torch.cat([_chosen(dynamics, *part) for part in parts if part[1].numel()], 1)
         if weights[1]:
-            kept = sampling.uniform(*alive.shape) < share * alive
-            visits.append((states[kept], actions[kept]))
+            kept = (sampling.uniform(*alive.shape) < share * alive).nonzero(as_tuple=True)
+            visits.append((running[kept[1]] // count, states[kept], actions[kept]))
         states, rewards, ends = dynamics.step(states, actions, noise)
         totals.index_add_(1, running, (alive * rewards)[..., None] * weights)
         alive = alive * (1 - ends)
@@ -49,12 +53,21 @@ def simulate(logs: Logs, dynamics: Dynamics, act: Act) -> Simulation:
             if not goes_on.any():
                 break
             running, states, alive = running[goes_on], states[:, goes_on], alive[:, goes_on]
-    seen, done = map(torch.cat, zip(*visits, strict=True))
-    kept = torch.randperm(len(seen), generator=sampling.generator)[:_VISITS]
-    by_start = totals.mean(0).numpy()
-    luck = by_start.std(0) / np.sqrt(len(starts))
-    figure = Figure(by_start.mean(0), np.hypot(jackknife(totals.mean(1).numpy()), luck))
-    return Simulation(figure, seen[kept], done[kept])
+            sizes = (running // count).bincount(minlength=len(acts)).tolist()
+    (owners, seen, done), found = map(torch.cat, zip(*visits, strict=True)), []
+    for number, own in enumerate(totals.split(count, 1)):
+        rows = (owners == number).nonzero()[:, 0]
+        rows = rows[torch.randperm(len(rows), generator=sampling.generator)[:most_visits]]
+        by_start = own.mean(0).numpy()
+        luck = by_start.std(0) / np.sqrt(len(starts))
+        figure = Figure(by_start.mean(0), np.hypot(jackknife(own.mean(1).numpy()), luck))
+        found.append(Simulation(figure, seen[rows], done[rows]))
+    return found
+
+
+def _chosen(dynamics: Dynamics, act: Act, states: Tensor) -> Tensor:
+    chosen = torch.tensor(act(dynamics.encoding.observations(states)))
+    return chosen.to(dynamics.actions.dtype).view(*states.shape[:2], *chosen.shape[1:])
 
 
 class Replay(NamedTuple):

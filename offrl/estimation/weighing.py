@@ -4,6 +4,7 @@ What an estimator sees of its own error, by leaving out parts of the log, is too
 checks add to it, as biases do, and the estimators are then weighed by their inverse variances.
 """
 
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -32,9 +33,15 @@ def half_width(figure: Figure) -> Array:
     return _T_90 * figure.error
 
 
-def weigh(evidence: Evidence, logged: Figure, size: Array) -> Answer:
-    """`size` is what the logged rewards would add up to if all were positive."""
-    figures = _with_checks(evidence, logged, size)
+def weigh(evidence: Evidence, logged: Figure, size: Array, among: int = 1) -> Answer:
+    """`size` is what the logged rewards would add up to if all were positive.
+
+    The best `among` many policies is likely to have had luck. So each estimator's own error grows
+    until the interval holds for all of them at once (Bonferroni).
+    """
+    luck = NormalDist().inv_cdf(1 - 0.05 / among) / NormalDist().inv_cdf(0.95)
+    widened = {name: Figure(f.mean, luck * f.error) for name, f in evidence.figures.items()}
+    figures = _with_checks(evidence._replace(figures=widened), logged, size)
     means, errors = (np.array(column) for column in zip(*figures.values(), strict=True))
     errors = np.where(np.isfinite(means + errors), errors + 1e-9 * size + 1e-30, np.inf)
     if np.isinf(errors[0]).any():
@@ -55,7 +62,7 @@ def weigh(evidence: Evidence, logged: Figure, size: Array) -> Answer:
 
 
 def _with_checks(evidence: Evidence, logged: Figure, size: Array) -> dict[str, Figure]:
-    model, fqe = evidence.figures["model"], evidence.figures["fqe"]
+    model, fqe = evidence.figures["model"], evidence.figures.get("fqe", NOTHING)
     guesswork = evidence.outside**3 * np.maximum(size, np.abs(model.mean))
     doubts = {
         "model": abs(evidence.replay.reward_bias) * size
@@ -80,6 +87,7 @@ def _with_checks(evidence: Evidence, logged: Figure, size: Array) -> dict[str, F
     return {
         name: Figure(evidence.figures[name].mean, evidence.figures[name].error + doubt + guesswork)
         for name, doubt in doubts.items()
+        if name in evidence.figures
     }
 
 

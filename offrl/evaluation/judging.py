@@ -7,8 +7,9 @@ import pandas as pd
 
 from offrl.core.buffer import Array, Buffer
 from offrl.core.errors import DivergedError, UserError, error_context
-from offrl.core.settings import POLICY_VALUE, derive_seed
-from offrl.estimation.decision import LOGGED, Row, decide
+from offrl.core.settings import CALIBRATION_MARGIN, POLICY_VALUE, derive_seed
+from offrl.estimation.decision import LOGGED, Row, Weigher, decide
+from offrl.estimation.evidence import Estimators, Evidence
 from offrl.estimation.logs import Logs, value_bounds
 from offrl.estimation.settings import EstimateSettings
 from offrl.evaluation.evaluator import critic_values
@@ -16,33 +17,58 @@ from offrl.evaluation.true_values import values_from_starts
 from offrl.policies.inputs import allowed_actions, translated
 from offrl.policies.onnx_format import OnnxPolicy
 from offrl.policies.policy import Policy
+from offrl.policies.snapshots import State
 from offrl.simulators.exploration import Act
 from offrl.simulators.rollouts import SimulatorPool, episode_returns
 
 Candidate = Policy | OnnxPolicy | Callable[[Any], Any]
-_MARGIN = 0.25  # of the value's size, as for a critic that a simulator checks
 
 
-def judge(
-    buffer: Buffer,
-    policies: Mapping[str, Candidate],
-    settings: EstimateSettings,
-    on_progress: Callable[[], Any] = lambda: None,
-) -> pd.DataFrame:
-    spec, logs = buffer.header.spec, Logs(buffer, settings.gamma, settings.seed)
-    if not spec.objective:
-        raise UserError("the data has no reward or cost, so no policy can be judged from it")
-    if LOGGED in policies:
-        raise UserError(f"'{LOGGED}' is the name of the policy that made the data; choose another")
-    acts = {name: _acting(name, policy, logs) for name, policy in policies.items()}
-    rows = decide(logs, acts, on_progress)
-    simulators = SimulatorPool(spec.env) if spec.env and settings.episodes else None
-    for name, policy in policies.items():
-        if isinstance(policy, Policy) and policy.agent.estimates:
-            rows[name] |= _critic(policy, acts[name], logs, rows[name])
-        if simulators:
-            rows[name] |= _truth(simulators, acts[name], logs, settings)
-    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="policy"))
+class Judge:
+    """Of one log."""
+
+    def __init__(
+        self, buffer: Buffer, settings: EstimateSettings, model: State | None = None
+    ) -> None:
+        if not buffer.header.spec.objective:
+            raise UserError("the data has no reward or cost, so no policy can be judged from it")
+        self.settings, self.logs = settings, Logs(buffer, settings.gamma, settings.seed)
+        self.estimators, self.weigher = Estimators(self.logs, model), Weigher(self.logs)
+        env = buffer.header.spec.env
+        self.simulators = SimulatorPool(env) if env and settings.episodes else None
+
+    def acts(self, policies: Mapping[str, Candidate]) -> dict[str, Act]:
+        if LOGGED in policies:
+            raise UserError(
+                f"'{LOGGED}' is the name of the policy that made the data; choose another"
+            )
+        return {name: _acting(name, policy, self.logs) for name, policy in policies.items()}
+
+    def evidence(
+        self,
+        policies: Mapping[str, Candidate],
+        needs_values: bool = True,
+        on_progress: Callable[[], Any] = lambda: None,
+    ) -> dict[str, Evidence | None]:
+        acts = self.acts(policies)
+        found: dict[str, Evidence | None] = dict.fromkeys(acts)
+        if acts and not self.logs.shortfall():
+            gathered = self.estimators.by_all(list(acts.values()), needs_values)
+            for name, evidence in zip(acts, gathered, strict=True):
+                found[name] = evidence
+                on_progress()
+        return found
+
+    def table(
+        self, policies: Mapping[str, Candidate], found: Mapping[str, Evidence | None]
+    ) -> pd.DataFrame:
+        rows = decide(self.weigher, found)
+        for name, act in self.acts(policies).items():
+            if isinstance(policy := policies[name], Policy) and policy.agent.estimates:
+                rows[name] |= _critic(policy, act, self.logs, rows[name])
+            if self.simulators:
+                rows[name] |= _truth(self.simulators, act, self.logs, self.settings)
+        return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="policy"))
 
 
 def _acting(name: str, policy: Candidate, logs: Logs) -> Act:
@@ -65,7 +91,7 @@ def _critic(policy: Policy, act: Act, logs: Logs, row: Row) -> Row:
     starts, gamma = logs.buffer.observation[logs.starts(2000)], policy.config.gamma
     claim = float(critic_values(policy, logs.spec, starts, act(starts)).mean())
     lowest, highest = value_bounds(logs.buffer, gamma)
-    slack, margin = 0.05 * (highest - lowest), _MARGIN * abs(row["value"])
+    slack, margin = 0.05 * (highest - lowest), CALIBRATION_MARGIN * abs(row["value"])
     is_cautious = policy.agent.estimates != POLICY_VALUE
     if not claim <= highest + slack or (claim < lowest - slack and not is_cautious):
         verdict = "impossible"

@@ -1,4 +1,4 @@
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from offrl.core.settings import Episodes, Flag, Fraction, Natural, Settings, Steps, Switch
 from offrl.estimation.settings import FQESettings
@@ -18,6 +18,7 @@ class EvaluateSection(EvaluateSettings):
     gamma: Fraction = 0.99
     # By default they are made where there is no simulator, or for outside policies.
     estimate: Flag | None = None
+    select: Literal["logs", "simulator"] = "logs"  # what picks a policy for each dataset
 
     def for_snapshots(self) -> dict[str, Any]:
         return {key: getattr(self, key) for key in EvaluateSettings.model_fields}

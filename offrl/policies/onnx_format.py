@@ -13,6 +13,7 @@ from offrl.core.spaces import Space, Spec
 from offrl.datasets.features import action_codes, labelled
 from offrl.policies.inputs import act_on, adapted, checked_batch
 from offrl.policies.policy import Policy
+from offrl.policies.snapshots import decode
 from offrl.simulators.exploration import Act
 
 _KEY = "offrl"  # of the metadata that describes its columns and labels
@@ -132,3 +133,8 @@ def onnx_bytes(policy: Policy) -> bytes:
     model = onnx.load_from_string(file.getvalue())
     onnx.helper.set_model_props(model, {_KEY: policy.spec.model_dump_json(exclude_defaults=True)})
     return model.SerializeToString()
+
+
+def policy_from(suffix: str, data: bytes) -> Policy | OnnxPolicy:
+    """From a file of either kind."""
+    return OnnxPolicy(data) if suffix.lower() == ".onnx" else Policy.from_snapshot(decode(data))

@@ -131,16 +131,17 @@ class Policy(nn.Module):
 
     def snapshot(self) -> State:
         """Everything that acting and valuing need."""
-        arrays = {name: t.detach().cpu().numpy().copy() for name, t in self._kept().items()}
+        arrays = {name: t.detach().cpu().numpy().copy() for name, t in self.kept().items()}
         return State(arrays, {"recipe": self.recipe.model_dump(), "spec": self.spec.model_dump()})
 
     @classmethod
     def from_snapshot(cls, snapshot: State) -> Self:
         policy = cls(Recipe(**snapshot.metadata["recipe"]), Spec(**snapshot.metadata["spec"]))
-        kept = {name: torch.tensor(stored_array(snapshot, name)) for name in policy._kept()}
+        kept = {name: torch.tensor(stored_array(snapshot, name)) for name in policy.kept()}
         policy.load_state_dict(kept, strict=False)
         return policy.requires_grad_(False).eval()
 
-    def _kept(self) -> dict[str, Tensor]:
+    def kept(self) -> dict[str, Tensor]:
+        """The tensors that a snapshot holds."""
         skipped = tuple(f"{n}." for n, m in self.named_modules() if isinstance(m, TrainingOnly))
         return {name: t for name, t in self.state_dict().items() if not name.startswith(skipped)}

@@ -63,12 +63,15 @@ class Scaling(nn.Module):
 
         All else stays as it is, because the networks have learned it so.
         """
-        if self.normalize and (constant := self.std.isinf()).any():
-            mean = self.mean[constant].cpu().numpy()
-            reach = np.abs(data.observation[new:, constant.cpu().numpy()] - mean).max(0, initial=0)
-            self.std[constant] = torch.from_numpy(_unless_rounding(reach, mean)).to(self.std)
+        self.extend_observations(data.observation[new:])
         if self.scales_rewards and self.reward_scale == 1 and not data.reward[:new].any():
             self._fit_rewards(data)
+
+    def extend_observations(self, observations: Array) -> None:
+        if self.normalize and (constant := self.std.isinf()).any():
+            mean = self.mean[constant].cpu().numpy()
+            reach = np.abs(observations[:, constant.cpu().numpy()] - mean).max(0, initial=0)
+            self.std[constant] = torch.from_numpy(_unless_rounding(reach, mean)).to(self.std)
 
     def _fit_rewards(self, data: Buffer) -> None:
         if not (self.scales_rewards and data.reward.any()):

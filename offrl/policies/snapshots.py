@@ -55,3 +55,12 @@ def snapshot_name(update: int) -> str:
 def snapshots_in(run: Path) -> dict[int, Path]:
     """A run's snapshots by update, in order."""
     return {int(path.stem): path for path in sorted(run.glob("snapshots/[0-9]*.safetensors"))}
+
+
+def policy_file(path: Path) -> Path:
+    """The file itself, or a run's last snapshot."""
+    if path.is_dir() and (snapshots := snapshots_in(path)):
+        return snapshots[max(snapshots)]
+    if not path.is_file():
+        raise UserError(f"no policy at {path}; give a file, or data/runs/DATASET/AGENT/seed-0")
+    return path

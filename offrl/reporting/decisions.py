@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from offrl.reporting.numbers import Table, number
+from offrl.reporting.numbers import Table, filled, number
+from offrl.reporting.units import Units
 
 CAVEAT = (
     "No log can show a cause of the logger's choices that it does not record. If there was one, "
@@ -25,21 +26,9 @@ _ESTIMATORS = {
 
 
 @dataclass(frozen=True)
-class Decision:
+class Decision(Units):
     estimates: pd.DataFrame  # as `offrl.estimate` gives them
     gamma: float
-    is_cost: bool
-    is_unbroken: bool
-
-    @property
-    def measure(self) -> str:
-        if self.is_unbroken:
-            return "cost per step" if self.is_cost else "reward per step"
-        return "cost per episode" if self.is_cost else "return"
-
-    @property
-    def _gain(self) -> str:
-        return "saving" if self.is_cost else "gain"
 
     def _ranked(self) -> list[tuple[Any, Any]]:
         return list(self.estimates.sort_values("rank").iterrows())
@@ -53,7 +42,7 @@ class Decision:
                 return f"Keep the logging policy. {best['reason']}"
             runner_up = f"The next is {name} ({best['verdict']}). {best['reason']}"
             return f"Keep the logging policy: none is shown to beat it. {runner_up}"
-        gain = f"{self._gain} in {self.measure} of {self._interval(first, 'gain', 1)}"
+        gain = f"{self.gain} in {self.measure} of {self.interval(first, 'gain', 1)}"
         if first["verdict"] == "better":
             return f"Pick {name}, for a {gain}. {first['reason']}"
         return f"{name} ranks first, but is not shown to beat the logging policy: a {gain}."
@@ -62,16 +51,16 @@ class Decision:
         return f"Brackets are 90% intervals; the rank goes by the worse end. γ is {self.gamma:g}."
 
     def rows(self) -> Table:
-        sign = -1 if self.is_cost else 1
-        return _filled(
+        sign = self.sign
+        return filled(
             {
                 "Rank": str(row["rank"]),
                 "Policy": str(name),
-                self.measure.capitalize(): self._interval(row, "return", sign),
-                f"True {self.measure}": self._number(row.get("true_return"), sign),
-                self._gain.capitalize(): self._interval(row, "gain", 1),
-                "Discounted cost" if self.is_cost else "Value": self._interval(row, "value", sign),
-                "True, discounted": self._number(row.get("true_value"), sign),
+                self.measure.capitalize(): self.interval(row, "return", sign),
+                f"True {self.measure}": self.number(row.get("true_return"), sign),
+                self.gain.capitalize(): self.interval(row, "gain", 1),
+                "Discounted cost" if self.is_cost else "Value": self.interval(row, "value", sign),
+                "True, discounted": self.number(row.get("true_value"), sign),
                 "Verdict": row["verdict"],
                 "Critic": row["critic"] if isinstance(row.get("critic"), str) else "",
                 "Reason": row["reason"],
@@ -81,7 +70,7 @@ class Decision:
 
     def behind_it(self) -> Table:
         """Each estimator's own figure and weight, and the checks."""
-        sign, rows = -1 if self.is_cost else 1, []
+        sign, rows = self.sign, []
         for name, row in self._ranked():
             if pd.isna(row.get("outside")):
                 continue
@@ -90,7 +79,7 @@ class Decision:
                 fitted = (
                     key in ("sampling", "doubly_robust") and row.get("propensities") == "fitted"
                 )
-                figure = self._number(row.get(f"{key}_return"), sign)
+                figure = self.number(row.get(f"{key}_return"), sign)
                 cells[title + " (fitted propensities)" * fitted] = (
                     figure and f"{figure} ({row[f'{key}_weight']:.0%})"
                 )
@@ -100,29 +89,4 @@ class Decision:
             cells["Model's reward bias"] = f"{row['model_reward_bias']:z.1%}"
             cells["Model's state error"] = number(row["model_state_error"], 1)
             rows.append(cells)
-        return _filled(rows)
-
-    @staticmethod
-    def _number(value: float | None, sign: int, size: float | None = None) -> str:
-        if value is None or math.isnan(value):
-            return ""
-        # A cost per step is often small, and two decimals would hide a gain.
-        size = size or abs(value)
-        return (
-            f"{sign * value:z.{2 - math.floor(math.log10(size))}f}"
-            if 1e-5 < size < 1
-            else number(sign * value, size)
-        )
-
-    def _interval(self, row: Any, name: str, sign: int) -> str:
-        mean, *ends = (row[name + part] for part in ("", "_low", "_high"))
-        if math.isnan(ends[0]):
-            return self._number(mean, sign)
-        size = max(map(abs, ends))
-        mean, low, high = (self._number(x, sign, size) for x in (mean, *ends[::sign]))
-        return f"{mean} [{low}, {high}]"
-
-
-def _filled(rows: Any) -> Table:
-    rows = list(rows)
-    return [{key: text for key, text in row.items() if any(r[key] for r in rows)} for row in rows]
+        return filled(rows)

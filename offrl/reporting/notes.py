@@ -65,6 +65,11 @@ def _caveats(study: Study) -> Iterator[Note]:
     checked = study.results[study.results["diverged_at"].isna()].dropna(subset="value_bias")
     if (checked.groupby(RUN).size() == 1).any():
         yield Note("One snapshot", "It cannot show whether an estimate is still moving.")
+    for sweep in study.sweeps:
+        which = "picked" if sweep.picked else "leading"
+        yield Note(
+            f"{sweep.agent} on {sweep.dataset}", f"Its sweep's {which} variant, {sweep.leader}."
+        )
     from_starts = study.runs.loc[study.runs["true_value_from"] == "start states", "dataset"]
     if len(from_starts):
         yield Note(

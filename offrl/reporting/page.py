@@ -12,10 +12,13 @@ from offrl.reporting import decisions, figures, tables, texts
 from offrl.reporting.aggregates import aggregates
 from offrl.reporting.curves import paper_figure
 from offrl.reporting.drawing import render
+from offrl.reporting.fine_tunes import fine_tune_figure
 from offrl.reporting.notes import headline, table_notes
 from offrl.reporting.numbers import Table, number
+from offrl.reporting.picks import PICK_NOTE, describe_pick
 from offrl.reporting.study import Study
 from offrl.reporting.styles import agent_styles
+from offrl.reporting.sweeps import sweep_figure
 from offrl.reporting.verdicts import MEANINGS
 
 
@@ -25,6 +28,11 @@ def report_files(study: Study) -> dict[str, bytes]:
         "figure": paper_figure(study),
         **{f"figures/pairs-{c}": figures.pairs_figure(study, c) for c in study.columns},
         **{f"figures/dataset-{n}": figures.dataset_figure(f) for n, f in study.datasets.items()},
+        **{
+            f"figures/sweep-{s.dataset}-{s.agent}": sweep_figure(s.runs, s.settings, s.units)
+            for s in study.sweeps
+        },
+        **{f"figures/fine-tune-{n}": fine_tune_figure(f) for n, f in study.fine_tunes.items()},
     }
     files = {}
     for name, figure in drawn.items():
@@ -33,16 +41,24 @@ def report_files(study: Study) -> dict[str, bytes]:
             figure.set_layout_engine("none")  # it is laid out now, and that is most of the cost
             files[f"{name}.pdf"] = render(figure, "pdf")
     main = tables.main_tables(study)
-    summary = texts.decision_for_terminal(study.decisions), texts.for_terminal(main)
+    picks = {name: describe_pick(pick) for name, pick in study.picks.items()}
+    undecided = {name: text for name, text in picks.items() if name not in study.decisions}
+    summary = (
+        texts.decision_for_terminal(study.decisions, picks),
+        texts.for_terminal(main),
+        texts.sentences(undecided),
+    )
+    results = study.results if study.all_results is None else study.all_results
     written = {
         "index.html": _page(study, main, files),
-        "results.csv": study.results.to_csv(index=False, lineterminator="\n"),
+        "results.csv": results.to_csv(index=False, lineterminator="\n"),
         "table.md": texts.as_markdown(study, main),
         "table.tex": texts.as_latex(study, main),
         "summary.txt": "\n".join(filter(None, summary)),
         "estimates.csv": _all_estimates(study),
     }
     files["metrics.json"] = json_bytes(tables.metrics(study))
+    files["selection.json"] = json_bytes(study.picks)
     return files | {name: text.encode() for name, text in written.items()}
 
 
@@ -64,6 +80,8 @@ def _page(study: Study, main: list[Table], files: dict[str, bytes]) -> str:
         study=study,
         describe_provenance=describe_provenance,
         tables=main,
+        describe_pick=describe_pick,
+        pick_note=PICK_NOTE,
         cells={(row["Dataset"], row["Agent"]): row for table in main for row in table},
         words=tables.WORDS,
         agent_styles=agent_styles(study.agents),

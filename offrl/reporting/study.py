@@ -10,6 +10,8 @@ import pandas as pd
 from offrl.core.buffer import Array, Buffer
 from offrl.datasets.summary import DatasetSummary, action_coverage, describe_actions, summarise
 from offrl.reporting.decisions import Decision
+from offrl.reporting.fine_tunes import FineTune
+from offrl.reporting.sweeps import Sweep
 
 RUN = ["dataset", "agent", "seed"]
 # Always among the results' columns, even where nothing could measure them.
@@ -61,6 +63,11 @@ class Study:
     runs: pd.DataFrame  # a row for each run: estimates, true_value_from, diverged_at
     datasets: dict[str, DatasetProfile]
     decisions: dict[str, Decision] = field(default_factory=dict)  # by dataset
+    picks: dict[str, dict[str, Any]] = field(default_factory=dict)  # by dataset
+    fine_tunes: dict[str, FineTune] = field(default_factory=dict)  # by behavior
+    # In the tables above, a sweep is its leading variant.
+    sweeps: list[Sweep] = field(default_factory=list)
+    all_results: pd.DataFrame | None = None
 
     @cached_property
     def agents(self) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from offrl.reporting.numbers import Table, number
+from offrl.reporting.numbers import Table, filled, number
 from offrl.reporting.statistics import Estimate, mean_interval, normalised
 from offrl.reporting.study import RUN, Study, mean_of
 from offrl.reporting.verdicts import verdict
@@ -17,6 +17,7 @@ WORDS = (
     "Verdict",
     "Critic",
     "Reason",
+    "Note",
 )  # the other columns hold numbers
 
 
@@ -48,8 +49,7 @@ def main_tables(study: Study) -> list[Table]:
     for simulated in (True, False):
         columns = [column for column in study.columns if bool(study.env(column)) == simulated]
         if rows := [_row(study, column, agent) for column in columns for agent in study.agents]:
-            filled = [key for key in rows[0] if any(row[key] for row in rows)]
-            tables.append([{key: row[key] for key in filled} for row in rows])
+            tables.append(filled(rows))
     return tables
 
 

@@ -15,15 +15,20 @@ from offrl.reporting.tables import WORDS
 _DETAILS = {"Best snapshot", "Bias", "True start value", "Extrapolation error"}
 
 
-def decision_for_terminal(decisions: dict[str, Decision]) -> str:
+def decision_for_terminal(decisions: dict[str, Decision], leads: dict[str, str]) -> str:
+    """`leads` take the place of the decisions' own."""
     parts = []
     for name, decision in decisions.items():
         rows = decision.rows()
         doubts = [f"{r['Policy']}: {r['Reason']}" for r in rows if r["Verdict"] == "cannot tell"]
         brief = [{key: text for key, text in row.items() if key != "Reason"} for row in rows]
-        parts += [_wrapped(f"{name}: {decision.lead()}"), _text(brief, "simple")]
+        parts += [_wrapped(f"{name}: {leads.get(name) or decision.lead()}"), _text(brief, "simple")]
         parts.append("".join(map(_wrapped, [*doubts, decision.note()])))
     return "\n".join([*parts, _wrapped(CAVEAT)]) if parts else ""
+
+
+def sentences(texts: dict[str, str]) -> str:
+    return "".join(_wrapped(f"{name}: {text}") for name, text in texts.items())
 
 
 def _wrapped(text: str) -> str:

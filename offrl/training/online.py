@@ -10,12 +10,14 @@ from offrl.core.buffer import Array, Buffer, Header
 from offrl.core.errors import DivergedError, UserError
 from offrl.core.settings import derive_seed
 from offrl.core.spaces import Spec
+from offrl.policies.policy import Policy
 from offrl.policies.snapshots import State
 from offrl.simulators.exploration import UNIFORM, Act, exploring, propensity
 from offrl.simulators.rollouts import SimulatorPool, checked, episode_returns
 from offrl.simulators.simulator import Simulator
 from offrl.training.offline import Training
 from offrl.training.settings import BehaviorPlan, TrainPlan, check_collection
+from offrl.training.uniform import MixingSampler, UniformSampler
 
 
 class OnlineTraining(Training):
@@ -24,20 +26,42 @@ class OnlineTraining(Training):
     purpose = "behave"
     observation: Any
 
-    def __init__(self, plan: BehaviorPlan, device: str = "cpu", saved: State | None = None) -> None:
-        self.behavior = plan
+    def __init__(
+        self,
+        plan: BehaviorPlan,
+        device: str = "cpu",
+        saved: State | None = None,
+        start: Policy | None = None,
+        replay: Buffer | None = None,
+    ) -> None:
+        """It may start from a policy, and replay a dataset's rows beside its own."""
+        self.behavior, self.is_new = plan, start is None
         self.simulator, self.simulators = Simulator(plan.env), SimulatorPool(plan.env)
-        self.rows = 0
+        self.rows, self.old_rows = 0, len(replay or ())
         self.scores: list[tuple[float, int]] = []
         self._reset(row=0)
         header = Header(spec=self.simulator.spec, grows_from=plan.warmup)
-        state = self.simulator.state
+        buffer = Buffer.allocate(header, self.old_rows + plan.steps)
+        if replay:
+            check_replay(replay.header.spec, header.spec)
+            for name, column in buffer.columns.items():
+                column[: self.old_rows] = replay.columns[name]
         # An agent that draws its own actions does not say with what chances.
         is_greedy = find_algorithm(plan.recipe.algorithm).sample is Agent.sample
         optional = ["propensity"] * (is_greedy and header.spec.action.discrete)
-        buffer = Buffer.allocate(header, plan.steps, len(state.save()) if state else 0, optional)
+        state_size = len(self.simulator.state.save()) if self.simulator.state else 0
+        own = Buffer.allocate(header, plan.steps, state_size, optional)
+        self.own = Buffer(header, **own.columns | buffer[self.old_rows :].columns)
         shared = plan.model_dump(include={"recipe", "seed", "snapshots", "precision"})
-        super().__init__(TrainPlan(updates=plan.steps, **shared), buffer, device, saved)
+        super().__init__(TrainPlan(updates=plan.steps, **shared), buffer, device, saved, start)
+
+    def _sampler(self) -> UniformSampler:
+        if self.old_rows and not self.policy.config.prioritized:
+            return MixingSampler(self.old_rows, self.behavior.replay_share)
+        return super()._sampler()
+
+    def _visible_rows(self, update: int) -> int:
+        return self.old_rows + min(max(update, self.behavior.warmup), self.plan.updates)
 
     def advance(self) -> dict[str, float]:
         point = super().advance()
@@ -57,9 +81,9 @@ class OnlineTraining(Training):
         return point
 
     def experience(self) -> Buffer:
-        return self.buffer.head(self.rows)
+        return self.own.head(self.rows)
 
-    def _begin(self) -> None:
+    def _begin(self, is_new: bool) -> None:
         """There is nothing to fit the scaling to until the warm-up ends."""
 
     def _extend_scaling(self) -> None:
@@ -72,7 +96,7 @@ class OnlineTraining(Training):
         uniform = exploring(self._sample, space, UNIFORM, derive_seed("warmup", seed))
         explore = exploring(self._sample, space, self.behavior, seed)
         for step in updates:
-            is_uniform = step <= warmup or self.policy.agent.is_random
+            is_uniform = (step <= warmup and self.is_new) or self.policy.agent.is_random
             try:
                 self._step(
                     *(uniform, 1) if is_uniform else (explore, self.behavior.random_action_prob)
@@ -81,9 +105,9 @@ class OnlineTraining(Training):
                 self.diverged_at = step
                 return
             if step == warmup:
-                self.policy.scaling.fit(self.buffer[:warmup])
+                super()._begin(self.is_new)
             if step > warmup:
-                self.learner.set_visible(step)
+                self.batches.set_visible(self._visible_rows(step))
                 self.learner.update(step)
 
     def _sample(self, observations: Array) -> Array:
@@ -91,7 +115,7 @@ class OnlineTraining(Training):
         return self.own_action.copy()
 
     def _step(self, act: Act, epsilon: float) -> None:
-        buffer, row = self.buffer, self.rows
+        buffer, row = self.own, self.rows
         action = checked(act, np.array([self.observation]))[0]
         if self.simulator.state and buffer.sim_state is not None:
             buffer.sim_state[row] = self.simulator.state.save()
@@ -117,23 +141,30 @@ class OnlineTraining(Training):
 
     def save(self) -> State:
         arrays, metadata = super().save()
-        arrays |= {f"buffer/{name}": c for name, c in self.buffer[: self.rows].columns.items()}
+        arrays |= {f"buffer/{name}": c for name, c in self.own[: self.rows].columns.items()}
         own = {"rows": self.rows, "episode_start": self.episode_start, "scores": self.scores}
         return State(arrays, metadata | own)
 
     def _resume(self, saved: State) -> None:
         super()._resume(saved)
         self.rows, self.scores = saved.metadata["rows"], list(map(tuple, saved.metadata["scores"]))
-        for name, column in self.buffer.columns.items():
+        for name, column in self.own.columns.items():
             column[: self.rows] = saved.arrays[f"buffer/{name}"]
         # Playing the open episode again restores any environment that follows its seed.
         self._reset(saved.metadata["episode_start"])
         for row in range(self.episode_start, self.rows):
-            self.observation = self.simulator.step(self.buffer.action[row])[0]
-            if not np.array_equal(self.observation, self.buffer.next_observation[row]):
-                self.buffer.truncated[self.rows - 1] = True
+            self.observation = self.simulator.step(self.own.action[row])[0]
+            if not np.array_equal(self.observation, self.own.next_observation[row]):
+                self.own.truncated[self.rows - 1] = True
                 self._reset(self.rows)
                 break
+
+
+def check_replay(data: Spec, simulator: Spec) -> None:
+    if str(data) != str(simulator) or data.action.labels:
+        raise UserError(f"replay: the data is {data}, and the environment is {simulator}")
+    if not data.objective:
+        raise UserError("replay: the data has no rewards")
 
 
 def check_behavior(plan: BehaviorPlan, spec: Spec) -> None:

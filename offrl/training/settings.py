@@ -1,10 +1,15 @@
 """Each kind of run's settings. With its inputs and its code, a plan decides the result."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from offrl.core.errors import UserError
 from offrl.core.memory import require_memory
 from offrl.core.settings import (
     Count,
     Episodes,
+    Fraction,
     Natural,
     Precision,
     Recipe,
@@ -20,6 +25,7 @@ class TrainSettings(Settings):
     updates: Steps = 15_000
     snapshots: Snapshots = 10
     precision: Precision = "auto"
+    threads: Annotated[Count, Field(le=256)] = 1
 
 
 class TrainPlan(TrainSettings):
@@ -30,7 +36,10 @@ class TrainPlan(TrainSettings):
 class BehaviorSettings(Exploration):
     steps: Steps
     seed: Natural = 0
-    warmup: Count = 1000  # random steps before learning starts
+    warmup: Count = (
+        1000  # steps before learning starts; random ones, unless it starts from a policy
+    )
+    replay_share: Annotated[Fraction, Field(lt=1)] = 0.5  # of a batch, from a replayed dataset
     snapshots: Snapshots = 10
     selection_episodes: Episodes = 10  # to pick the best snapshot by
     precision: Precision = "auto"

@@ -24,3 +24,16 @@ class UniformSampler(nn.Module):
 
     def learn_from(self, rows: Tensor, td_error: Tensor) -> None:
         """Hears the TD errors of the rows just drawn."""
+
+
+class MixingSampler(UniformSampler):
+    """Takes a fixed share of each batch from the first `old` rows, and the rest from later ones."""
+
+    def __init__(self, old: int, share: float) -> None:
+        super().__init__()
+        self.old, self.share = old, share
+
+    def draw(self, count: int, noise: Noise, progress: Tensor) -> tuple[Tensor, Tensor | None]:
+        places, split = noise.uniform(count, dtype=torch.float64), round(self.share * count)
+        new = self.old + places[split:] * (self.visible - self.old)
+        return torch.cat([places[:split] * self.old, new]).long(), None

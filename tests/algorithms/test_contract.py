@@ -143,8 +143,8 @@ def test_rows_with_no_weight_teach_nothing(start):
     run = start()
     if run.policy.config.pretraining_updates:
         run.advance()
-    run.learner.set_visible(len(run.buffer))
-    run.learner.sampler.draw = lambda count, *_: (torch.arange(count), torch.zeros(count))
+    run.batches.set_visible(len(run.buffer))
+    run.batches.sampler.draw = lambda count, *_: (torch.arange(count), torch.zeros(count))
     trainable = [
         w for key, w in run.policy.named_parameters() if "_target" not in key and "adam" not in key
     ]
@@ -169,7 +169,7 @@ def test_next_actions_are_those_that_followed_and_never_from_the_future():
     buffer = random_buffer(CONTINUOUS, rows=20)
     run = Training(make_plan("rebrac", 1, hidden=(4,)), buffer)
     buffer.action[:] = np.arange(20)[:, None]  # as a behavior fills its buffer, after the start
-    run.learner.set_visible(15)
+    run.batches.set_visible(15)
     rows, batch = run.learner._draw()
     expected = torch.where((rows == 9) | (rows == 14), rows, rows + 1)
     assert len(set(rows.tolist())) == 15 and torch.equal(

@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 from offrl.core.errors import UserError
 from offrl.pipeline.cli.init import presets
 from offrl.pipeline.config.grid import Grid
+from offrl.pipeline.config.layout import Run
 from offrl.pipeline.config.names import read_yaml
 from offrl.pipeline.config.params import load_params
 from tests.project import edited
@@ -107,7 +108,7 @@ def test_overrides_and_defaults_are_resolved():
     assert read_yaml("[3e-4, 1e6, 20_000]") == [3e-4, 1e6, 20_000]
     overrides = {"final": {"phi": 0.2, "snapshots": 2}}
     grid = checked({"agents.bcq.updates": 1e6, "agents.bcq.per_dataset": overrides})
-    final, other = (grid.train_plan(name, "bcq", 0) for name in ("final", "imitation"))
+    final, other = (grid.train_plan(Run(name, "bcq", "", 0)) for name in ("final", "imitation"))
     assert (final.updates, final.snapshots, final.recipe.config["phi"]) == (10**6, 2, 0.2)
     assert (other.snapshots, other.recipe.config["phi"], other.recipe.config["lmbda"]) == (
         10,
@@ -133,6 +134,6 @@ def test_presets_are_valid(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     grid = Grid(load_params(presets()[name]))
     grid.check()
-    agents = [grid.train_plan(*cell, 0) for cell in grid.params.cells()]
+    agents = list(map(grid.train_plan, grid.params.runs()))
     for plan in [*agents, *map(grid.behavior_plan, grid.params.behaviors)]:
         assert plan.recipe.config["normalize_observations"] == (name not in ("study", "paper"))

@@ -10,7 +10,7 @@ from offrl.pipeline.config.params import load_params
 from offrl.pipeline.jobs.cleaning import job_folders, remove_idle, size_of
 from offrl.pipeline.jobs.job import settings_digest
 from offrl.pipeline.stages.dispatch import module_of_stage
-from offrl.pipeline.stages.running import job_stages
+from offrl.pipeline.stages.running import job_stages, unfinished
 
 
 def clean_jobs(confirm: Callable[[], bool]) -> None:
@@ -43,7 +43,8 @@ def _needed_by(grid: Grid, has_inputs: bool) -> Iterator[str | None]:
         module = module_of_stage(stage)
         with contextlib.suppress(UserError, OSError):
             if has_inputs:
-                yield from [job.fingerprint for job in module.jobs(grid, *names)]
+                jobs = unfinished(module.jobs(grid, *names), is_done=lambda job: False)
+                yield from [job.fingerprint for job in jobs]
                 continue
         yield from map(settings_digest, module.plans(grid, *names))
 

@@ -67,7 +67,7 @@ class AgentCost:
         plan = TrainPlan(recipe=recipe, seed=0, updates=10**9, precision=precision)
         run = Training(plan, self.buffer, device)
         self.policy, learner = run.policy, run.learner
-        learner.set_visible(len(self.buffer))
+        run.batches.set_visible(len(self.buffer))
 
         def seconds(step: Callable[[int], None], numbers: range) -> float:
             def several() -> None:
@@ -83,6 +83,7 @@ class AgentCost:
         self.update = seconds(learner.update, range(1, 3))
         self.snapshot_bytes = sum(a.nbytes for a in self.policy.snapshot().arrays.values())
         self.policy.cpu()
+        self._fqe_update: float | None = None
 
     @cached_property
     def act_alone(self) -> float:
@@ -112,8 +113,10 @@ class AgentCost:
             total += snapshots * steps * (simulator.step + self.act_in_batch)
         fqe = settings.fqe or (None if simulator else FQESettings())
         if fqe and self.policy.spec.objective:
-            began, short = time.perf_counter(), fqe.model_copy(update={"updates": 300})
-            HeldOutFit(self.policy.acting_in(self.policy.spec), 0.99, self.buffer, short, seed=0)
-            fit = (time.perf_counter() - began) * fqe.updates / short.updates
+            if self._fqe_update is None:
+                began, short = time.perf_counter(), fqe.model_copy(update={"updates": 300})
+                HeldOutFit(self.policy.acting_in(self.policy.spec), 0.99, self.buffer, short, 0)
+                self._fqe_update = (time.perf_counter() - began) / short.updates
+            fit = fqe.updates * self._fqe_update
             total += min(fqe.snapshots, snapshots) * (fit + rows * self.act_in_batch)
         return total

@@ -23,13 +23,8 @@ def estimate_files(
     table = estimate(
         dict(zip(_names(policies), policies, strict=True)), buffer, gamma=gamma, seed=seed
     )
-    is_cost, is_unbroken = (
-        buffer.header.spec.objective == "cost",
-        Logs(buffer, gamma, seed).is_unbroken,
-    )
-    print(
-        decision_for_terminal({source.name: Decision(table, gamma, is_cost, is_unbroken)}), end=""
-    )
+    decision = Decision(table, gamma, **Logs(buffer, gamma, seed).units())
+    print(decision_for_terminal({source.name: decision}, {}), end="")
     if out:
         # A spreadsheet would run a name that starts like a formula.
         table.index = table.index.str.replace(r"^(?=[-+=@\s])", "'", regex=True)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 from tabulate import tabulate
 
@@ -18,8 +19,9 @@ from offrl.engine.devices import usable_cards
 from offrl.engine.numerics import repeatable
 from offrl.pipeline.cli.costs import AgentCost, SimulatorCost
 from offrl.pipeline.config import layout
+from offrl.pipeline.config.graph import Node
 from offrl.pipeline.config.grid import Grid
-from offrl.pipeline.config.params import FileDataset, RolloutDataset, load_params
+from offrl.pipeline.config.params import FileDataset, Params, RolloutDataset, load_params
 from offrl.pipeline.jobs.local import WORKER_MEMORY, cores
 from offrl.pipeline.jobs.progress import duration
 from offrl.pipeline.stages.dispatch import module_of_stage
@@ -28,6 +30,7 @@ from offrl.training.settings import BehaviorPlan, TrainPlan
 
 _DVC_SECONDS = 0.7  # for each stage: hashing, the lock file and the check of names
 _REPORT_SECONDS_PER_CELL, _PUBLISH_SECONDS_PER_RUN = 1.2, 0.4
+_CHECKPOINT_SNAPSHOTS = 4  # a checkpoint also holds targets and Adam's moments
 _COPIES = 3  # of each output: in the workspace, in DVC's cache and in its job's folder
 
 
@@ -49,15 +52,9 @@ class Planner:
         self._shape = functools.cache(self._find_shape)
 
     def stages(self) -> Iterator[Stage]:
-        grid, params, seeds = self.grid, self.params, len(self.params.seeds)
-        new_behaviors = {n for n in params.behaviors if self._left(1, "behave", n)}
-        new_data = _changed_datasets() | {
-            name
-            for name in params.datasets
-            if params.behavior_of(name) in new_behaviors or self._left(1, "collect", name)
-        }
+        grid, params, due = self.grid, self.params, self._due()
         for name in params.behaviors:
-            plan, left = grid.behavior_plan(name), int(name in new_behaviors)
+            plan, left = grid.behavior_plan(name), len(due["behave", name])
             spec = grid.spec(plan.env, name)
             agent, simulator = self._agent(plan, spec), self._simulator(spec)
             assert simulator
@@ -69,40 +66,72 @@ class Planner:
             disk = data + plan.snapshots * agent.snapshot_bytes
             yield Stage(f"behave {name}", 1, left, plan.steps * step + selecting, disk, 4 * data)
             seconds = agent.evaluation(simulator, params.evaluate, plan.snapshots, plan.steps)
-            left = left or self._left(1, "evaluate_behavior", name)
+            left = left or len(self._left(1, "evaluate_behavior", name))
             yield Stage(f"evaluate {name}", 1, left, seconds)
         for name in params.datasets:
             (spec, rows), entry = self._shape(name), params.dataset(name)
             simulator = self._simulator(spec)
             data = rows * (spec.row_bytes + (simulator.state_bytes if simulator else 0))
             rolling = 1.5 * rows * simulator.step if simulator and entry.kind == "rollout" else 0
-            yield Stage(f"collect {name}", 1, int(name in new_data), rolling, data, 2 * data)
-            trains = False
+            yield Stage(f"collect {name}", 1, len(due["collect", name]), rolling, data, 2 * data)
+            grid.check_agents(name, spec)
+            changed = 0
             for label in params.agents:
-                grid.check_agents(name, spec)
-                training = grid.train_plan(name, label, seed=0)
-                agent, memory = self._agent(training, spec), rows * spec.row_bytes
-                left = seeds if name in new_data else self._left(seeds, "train", name, label)
-                seconds = agent.pretraining + training.updates * agent.update
-                disk = training.snapshots * agent.snapshot_bytes
-                yield Stage(f"train {name} {label}", seeds, left, seconds, disk, memory)
-                left = max(left, self._left(seeds, "evaluate", name, label))
-                seconds = agent.evaluation(simulator, params.evaluate, training.snapshots, rows)
-                yield Stage(f"evaluate {name} {label}", seeds, left, seconds, 0, memory)
-                trains = trains or bool(left)
-            if params.is_estimated(name, spec):
-                left = int(trains or self._left(1, "estimate_logs") > 0)
+                runs, memory = params.runs(name, label), rows * spec.row_bytes
+                training = due["train", name, label]
+                evaluating = training | self._left(len(runs), "evaluate", name, label)
+                costs = np.zeros((len(runs), 3))
+                for index in evaluating:
+                    costs[index] = self._run_costs(grid.train_plan(runs[index]), spec, rows)
+                seconds, disk, _ = costs[list(training)].sum(0) / max(len(training), 1)
                 yield Stage(
-                    f"estimate {name}", 1, left, _estimate_seconds(rows, seeds * len(params.agents))
+                    f"train {name} {label}", len(runs), len(training), seconds, disk, memory
                 )
+                seconds = costs[:, 2].sum() / max(len(evaluating), 1)
+                yield Stage(
+                    f"evaluate {name} {label}", len(runs), len(evaluating), seconds, 0, memory
+                )
+                changed += sum(grid.train_plan(runs[index]).snapshots for index in evaluating)
+            if params.picks_by(spec):
+                left = int(bool(changed or self._left(1, "estimate_logs")))
+                seconds = _estimate_seconds(
+                    params, name, spec, rows * len(due["collect", name]), changed
+                )
+                yield Stage(f"estimate {name}", 1, left, seconds)
 
-    def _left(self, count: int, stage: str, *names: str) -> int:
+    def _due(self) -> dict[Node, set[int]]:
+        """The places of each stage's jobs that will run: all, if what it is made from changes."""
+        graph, changed, due = self.grid.graph, _changed_datasets(), dict[Node, set[int]]()
+        for node in graph.nodes:
+            count = len(self.params.runs(*node[1:])) if node[0] == "train" else 1
+            upstream = graph.upstream([path for paths in graph.inputs(node) for path in paths])
+            if any(due[other] for other in upstream) or (
+                node[0] == "collect" and node[1] in changed
+            ):
+                due[node] = set(range(count))
+            else:
+                due[node] = set() if node[0] == "mix" else self._left(count, *node)
+        return due
+
+    def _left(self, count: int, stage: str, *names: str) -> set[int]:
         with contextlib.suppress(UserError, OSError):  # its inputs are not there yet
-            return sum(not recover(job) for job in module_of_stage(stage).jobs(self.grid, *names))
-        return count
+            jobs = module_of_stage(stage).jobs(self.grid, *names)
+            return {place for place, job in enumerate(jobs) if not recover(job)}
+        return set(range(count))
+
+    def _run_costs(self, plan: TrainPlan, spec: Spec, rows: int) -> tuple[float, float, float]:
+        """Its training's seconds and bytes, and its evaluation's seconds."""
+        agent = self._agent(plan, spec)
+        return (
+            agent.pretraining + plan.updates * agent.update,
+            (plan.snapshots + _CHECKPOINT_SNAPSHOTS) * agent.snapshot_bytes,
+            agent.evaluation(self._simulator(spec), self.params.evaluate, plan.snapshots, rows),
+        )
 
     def _agent(self, plan: TrainPlan | BehaviorPlan, spec: Spec) -> AgentCost:
-        key = f"{plan.recipe!r} {plan.precision} {spec.observation} {spec.action}"
+        # Rates and weights do not change what an update costs, so a sweep of them is timed once.
+        sizes = {k: v for k, v in plan.recipe.config.items() if not isinstance(v, float)}
+        key = f"{plan.recipe.algorithm} {sizes} {plan.precision} {spec}"
         if key not in self._agents:
             self._agents[key] = AgentCost(plan.recipe, spec, plan.precision, self.device)
         return self._agents[key]
@@ -139,9 +168,13 @@ class Planner:
         ), rows
 
 
-def _estimate_seconds(rows: int, policies: int) -> float:
+def _estimate_seconds(
+    params: Params, name: str, spec: Spec, new_rows: int, snapshots: int
+) -> float:
     """A rule of thumb: the model's fit grows with the rows, up to a limit."""
-    return 10 + 70 * min(rows / 56_000, 1) + 3 * policies
+    listed = sum(not run.variant for run in params.runs(name)) * params.is_estimated(name, spec)
+    by_model = params.picks_by(spec) == "logs"
+    return 3 + 2 * listed + by_model * (40 * min(new_rows / 56_000, 1) + 0.15 * snapshots)
 
 
 def _changed_datasets() -> set[str]:
@@ -182,10 +215,8 @@ def show_plan() -> None:
         own = [stage for stage in due if stage.name.startswith(kind)]
         work = sum(stage.left * stage.seconds for stage in own)
         seconds += max(work / parallel, 0, *(stage.seconds for stage in own))
-    cells = len(grid.params.cells())
-    seconds += cells * (
-        _REPORT_SECONDS_PER_CELL + len(grid.params.seeds) * _PUBLISH_SECONDS_PER_RUN
-    )
+    seconds += len(grid.params.cells()) * _REPORT_SECONDS_PER_CELL
+    seconds += sum(s.left for s in due if s.name.startswith("train")) * _PUBLISH_SECONDS_PER_RUN
     memory = (parallel + 1) * WORKER_MEMORY + max(stage.memory for stage in due)
     disk = _COPIES * sum(stage.left * stage.disk for stage in due)
     print(f"\nTime:   about {duration(seconds)}, on {parallel} cores like this machine's")

@@ -16,6 +16,7 @@ from offrl.core.modules import module_of
 from offrl.core.spaces import EnvSpec
 from offrl.pipeline.config import layout
 from offrl.pipeline.config.catalogue import STAGES
+from offrl.pipeline.config.graph import Graph, Node
 from offrl.pipeline.config.params import Params
 from offrl.pipeline.jobs import code
 from offrl.pipeline.jobs.job import Code
@@ -28,13 +29,15 @@ class Digests:
     """Each is computed once, so one object describes the code at one moment."""
 
     def __init__(self, params: Params) -> None:
-        self.params = params
+        self.params, self.graph = params, Graph(params)
+        self._stage = functools.cache(self._find_stage)
         self._of_jobs = functools.cache(self._find_job)
         self._of_algorithms = functools.cache(self._find_algorithm)
         self._of_envs = functools.cache(self._find_env)
 
-    def job(self, stage: str, algorithm: str | None = None, env: EnvSpec | None = None) -> Code:
-        parts = [self._of_algorithms(algorithm), self._of_envs(env and env.model_dump_json())]
+    def job(self, stage: str, *algorithms: str | None, env: EnvSpec | None = None) -> Code:
+        parts = [*map(self._of_algorithms, dict.fromkeys(algorithms))]
+        parts.append(self._of_envs(env and env.model_dump_json()))
         return Code(
             digest([self._of_jobs(stage), *(part.digest for part in parts)]),
             tuple(module for part in parts for module in part.modules),
@@ -46,10 +49,13 @@ class Digests:
         params = self.params
         return {
             "stages": {stage: self._stage(stage) for stage in stages if stage != "publish"},
-            "behaviors": {name: self._behavior(name) for name in params.behaviors},
+            "behaviors": {
+                name: digest([self._behavior(name), self._unseen(("behave", name))])
+                for name in params.behaviors
+            },
             "datasets": {name: self._file(layout.buffer(name)) for name in params.datasets},
             "mixtures": {name: self._file(layout.mixture(name)) for name in params.mixtures},
-            "agents": {name: self._algorithms("agents", name) for name in params.agents},
+            "agents": {name: self._agent(name) for name in params.agents},
             "policies": digest([self._policy(name) for name in params.policies]),
         }
 
@@ -60,14 +66,19 @@ class Digests:
     def _find_job(self, name: str) -> str:
         stage = STAGES[name]
         packages = code.NUMERICS_AND_SIMULATORS if stage.simulates else code.NUMERICS
-        functions = [stage.job, "inputs.buffer_input"] if stage.job else []
+        functions = [*stage.jobs, "inputs.buffer_input"] if stage.jobs else []
         return digest([*map(code.function_digest, functions), code.versions(packages)])
 
-    def _stage(self, name: str) -> str:
+    def _find_stage(self, name: str) -> str:
         """An edit to how jobs are built reruns the stage, which finds the unaffected ones done."""
         stage, folder = STAGES[name], Path(__file__).parents[1]
-        modules = {name, (stage.job or name).partition(".")[0]}
-        paths = ["config/grid", "config/params", *(f"stages/{m}" for m in sorted(modules))]
+        modules = {name, *(function.partition(".")[0] for function in stage.jobs)}
+        paths = [
+            "config/grid",
+            "config/params",
+            "config/agents",
+            *(f"stages/{m}" for m in sorted(modules)),
+        ]
         building = [code.source_digest(folder / f"{path}.py") for path in paths]
         return digest(
             [self._of_jobs(name), building, stage.writer and code.function_digest(stage.writer)]
@@ -77,6 +88,31 @@ class Digests:
         return digest(
             [self._of_algorithms(a).digest for a in self.params.algorithms(section, name)]
         )
+
+    def _agent(self, name: str) -> str:
+        unseen = [self._unseen(("train", dataset, name)) for dataset in self.params.datasets]
+        return digest([self._algorithms("agents", name), list(filter(None, unseen))])
+
+    def _unseen(self, node: Node) -> list[Any]:
+        """All that decides a stage's `start_from` and `replay`, which cannot be deps in DVC."""
+        graph, unseen = self.graph, self.graph.inputs(node)[1]
+        upstream = graph.upstream(unseen)
+        paths = [*unseen, *(p for other in upstream for own in graph.inputs(other) for p in own)]
+        files = [file for path in graph.own_files(paths) for file in files_under(path)]
+        return [*map(self._entry, upstream), *map(_content, files)]
+
+    def _entry(self, node: Node) -> list[Any]:
+        (kind, *_, name), params = node, self.params
+        own: list[Any]
+        if kind == "train":
+            own = [params.agents[name], dict(params.train), self._algorithms("agents", name)]
+        elif kind == "behave":
+            own = [params.behaviors[name], params.env, self._behavior(name)]
+        elif kind == "collect":
+            own = [params.datasets[name], params.env, self._file(layout.buffer(name))]
+        else:
+            own = [params.mixtures[name].model_dump(), self._file(layout.mixture(name))]
+        return [node, self._stage(kind), repr(own)]
 
     def _policy(self, name: str) -> list[Any]:
         """DVC cannot list a section's files as deps of one stage, so their content is here."""

@@ -1,11 +1,12 @@
 """Resolves params.yaml into each job's plan, and checks all of it before any work starts."""
 
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from offrl.algorithms.registry import built_in_names, check_recipe, find_algorithm, resolve
-from offrl.api.policies import load_policy
+from offrl.algorithms.registry import built_in_names, check_recipe, find_algorithm
+from offrl.api.policies import load_policy, own_policy
 from offrl.core.errors import UserError, error_context, suggest
 from offrl.core.modules import import_named
 from offrl.core.parsing import parse
@@ -13,11 +14,13 @@ from offrl.core.settings import Recipe
 from offrl.core.spaces import EnvSpec, Spec
 from offrl.datasets.parquet import is_buffer, read_header
 from offrl.pipeline.config import layout
+from offrl.pipeline.config.agents import SWEEP_KEYS, mapping
 from offrl.pipeline.config.digests import Digests
+from offrl.pipeline.config.layout import Run
 from offrl.pipeline.config.params import EnvEntry, FileDataset, Params, RolloutDataset
 from offrl.policies.onnx_format import OnnxPolicy
 from offrl.simulators.simulator import Simulator
-from offrl.training.online import check_behavior
+from offrl.training.online import check_behavior, check_replay
 from offrl.training.settings import (
     BehaviorPlan,
     BehaviorSettings,
@@ -26,6 +29,7 @@ from offrl.training.settings import (
     TrainSettings,
     check_collection,
 )
+from offrl.training.warm_start import check_spaces, recipe_from
 
 
 class Grid:
@@ -34,6 +38,8 @@ class Grid:
         for name, where in params.own_code().items():
             with error_context(f"params.yaml: {where}"):
                 import_named(name)
+        self.graph, self.train_plan = self.digests.graph, functools.cache(self._resolve_run)
+        self._own_policy = functools.cache(own_policy)
         self._spec_of_env = functools.cache(
             lambda env: Simulator(EnvSpec.model_validate_json(env)).spec
         )
@@ -68,16 +74,42 @@ class Grid:
                     policy.acting_in(spec)
 
     def check_agents(self, dataset: str, spec: Spec | None) -> None:
-        for agent in self.params.agents:
-            recipe = self.train_plan(dataset, agent, seed=0).recipe
-            with error_context(f"agents.{agent} on datasets.{dataset}"):
-                check_recipe(recipe, spec, self.params.dataset(dataset).growing)
+        growing, seed = self.params.dataset(dataset).growing, self.params.seeds[0]
+        for run in (run for run in self.params.runs(dataset) if run.seed == seed):
+            recipe = self.train_plan(run).recipe
+            with error_context(f"agents.{run.agent} on datasets.{dataset}"):
+                check_recipe(recipe, spec, growing)
+                self._check_start(run, spec)
+
+    def _check_start(self, of: Run | str, spec: Spec | None) -> None:
+        if not (spec and (start := self.graph.start(of))):
+            return
+        if isinstance(start.made_by, Run):
+            theirs = self.dataset_spec(start.made_by.dataset)
+        elif start.made_by:
+            theirs = self.spec(self.behavior_plan(start.made_by).env, "env")
+        else:
+            theirs = self._own_policy(start.path).spec
+        if theirs:
+            check_spaces(spec, theirs)
+
+    def start_recipe(self, of: Run | str, where: str = "") -> Recipe | None:
+        """That of the policy from which a run or a behavior starts."""
+        if not (start := self.graph.start(of)):
+            return None
+        if isinstance(start.made_by, Run):
+            return self.train_plan(start.made_by).recipe
+        if start.made_by:
+            return self.behavior_plan(start.made_by).recipe
+        with error_context(f"{where}.start_from"):
+            return self._own_policy(start.path).recipe
 
     def behavior_plan(self, name: str) -> BehaviorPlan:
         entry, where = dict(self.params.behaviors[name]), f"behaviors.{name}"
-        _take(entry, EnvEntry)
-        own = _take(entry, BehaviorSettings)
-        recipe = _recipe(entry, where, [*BehaviorSettings.model_fields, *EnvEntry.model_fields])
+        keys = [*BehaviorSettings.model_fields, *EnvEntry.model_fields, "start_from", "replay"]
+        _take(entry, [*EnvEntry.model_fields, "start_from", "replay"])
+        own = _take(entry, BehaviorSettings.model_fields)
+        recipe = _recipe(entry, self.start_recipe(name, where), where, keys)
         settings = parse(BehaviorSettings, own, where)
         if not (env := self.params.behavior_env(name).env_spec(self.params.env)):
             raise UserError(f"{where}.env: a behavior needs a simulator; name one, or remove it")
@@ -92,24 +124,17 @@ class Grid:
             env=env, **entry.model_dump(include=set(RolloutPlan.model_fields) - {"env"})
         )
 
-    def train_plan(self, dataset: str, agent: str, seed: int) -> TrainPlan:
-        entry, where = dict(self.params.agents[agent]), f"agents.{agent}"
-        overrides = _mapping(entry.pop("per_dataset", {}), f"{where}.per_dataset")
-        for name in overrides.keys() - self.params.datasets.keys():
-            fix = suggest(str(name), self.params.datasets)
-            raise UserError(f"{where}.per_dataset.{name}: no such dataset; {fix}")
-        plan = self._train_plan(entry, where, seed)
-        if dataset in overrides:
-            where = f"{where}.per_dataset.{dataset}"
-            plan = self._train_plan(entry | _mapping(overrides[dataset], where), where, seed)
-        return plan
-
-    def _train_plan(self, entry: dict[str, Any], where: str, seed: int) -> TrainPlan:
-        entry = dict(entry)
-        own = _mapping(entry.pop("train", {}), f"{where}.train") | _take(entry, TrainSettings)
-        recipe = _recipe(entry, where, [*TrainSettings.model_fields, "per_dataset"])
-        settings = parse(TrainSettings, dict(self.params.train) | own, where)
-        return TrainPlan(recipe=recipe, seed=seed, **dict(settings))
+    def _resolve_run(self, run: Run) -> TrainPlan:
+        variant = self.params.variant(run)
+        entry, where = dict(variant.entry), variant.where
+        keys = [*TrainSettings.model_fields, "per_dataset", "start_from", *SWEEP_KEYS]
+        with variant.locating_errors():
+            _take(entry, ["start_from"])
+            own = mapping(entry.pop("train", {}), f"{where}.train")
+            own = own | _take(entry, TrainSettings.model_fields)
+            recipe = _recipe(entry, self.start_recipe(run, where), where, keys)
+            settings = parse(TrainSettings, dict(self.params.train) | own, where)
+        return TrainPlan(recipe=recipe, seed=run.seed, **dict(settings))
 
     def spec(self, env: EnvSpec, where: str) -> Spec:
         with error_context(where):
@@ -126,6 +151,9 @@ class Grid:
         )
         with error_context(where):
             check_behavior(plan, spec)
+            self._check_start(name, spec)
+            if (dataset := self.graph.replay(name)) and (theirs := self.dataset_spec(dataset)):
+                check_replay(theirs, spec)
 
     def dataset_spec(self, name: str) -> Spec | None:
         """None for a file whose spaces show only once it is read; `collect` checks those."""
@@ -166,20 +194,16 @@ def _require(source: Path, where: str) -> None:
         )
 
 
-def _recipe(entry: dict[str, Any], where: str, other_keys: list[str]) -> Recipe:
+def _recipe(
+    entry: dict[str, Any], source: Recipe | None, where: str, other_keys: list[str]
+) -> Recipe:
     name = entry.pop("algorithm", None)
     if not isinstance(name, str):
         raise UserError(f"{where}.algorithm: name one of {', '.join(built_in_names())}")
     with error_context(f"{where}.algorithm"):
         find_algorithm(name)
-    return resolve(name, entry, where, other_keys)
+    return recipe_from(name, entry, source, where, other_keys)
 
 
-def _take(entry: dict[str, Any], model: Any) -> dict[str, Any]:
-    return {key: entry.pop(key) for key in model.model_fields if key in entry}
-
-
-def _mapping(value: Any, where: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise UserError(f"{where}: should be a mapping, not {value!r}")
-    return value
+def _take(entry: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    return {key: entry.pop(key) for key in keys if key in entry}

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 PARAMS = Path("params.yaml")
 STAGES = Path("dvc.yaml")
@@ -24,12 +25,29 @@ def mixture(name: str) -> Path:
     return MIXTURES / f"{name}.parquet"
 
 
-def run(dataset: str, agent: str, seed: int) -> Path:
-    return RUNS / dataset / agent / f"seed-{seed}"
+class Run(NamedTuple):
+    """One offline training. Without a sweep, its variant is empty."""
 
+    dataset: str
+    agent: str
+    variant: str
+    seed: int
 
-def evaluation(dataset: str, agent: str, seed: int) -> Path:
-    return EVALUATIONS / dataset / agent / f"seed-{seed}"
+    @property
+    def name(self) -> str:
+        """Among those of its dataset."""
+        return "/".join(filter(None, [self.agent, self.variant, f"seed-{self.seed}"]))
+
+    @property
+    def trained(self) -> Path:
+        return RUNS / self.dataset / self.name
+
+    @property
+    def evaluated(self) -> Path:
+        return EVALUATIONS / self.dataset / self.name
+
+    def snapshot_name(self, update: int, updates: int) -> str:
+        return self.name if update == updates else f"{self.name}@{update}"
 
 
 def checkout() -> Path:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import product
 from pathlib import Path
@@ -24,6 +25,8 @@ from offrl.core.spaces import EnvSpec, Spec
 from offrl.datasets.options import ImportOptions, OwnEnv, Selection
 from offrl.evaluation.settings import EvaluateSection
 from offrl.pipeline.config import layout
+from offrl.pipeline.config.agents import Variant, variants_of
+from offrl.pipeline.config.layout import Run
 from offrl.pipeline.config.names import NAME, check_names, read_yaml
 from offrl.simulators.exploration import Exploration
 from offrl.training.settings import TrainSettings
@@ -154,13 +157,37 @@ class Params(Settings):
         for name, mixture in self.mixtures.items():
             yield f"mixtures.{name}", mixture, mixture.env_spec()
 
+    @cached_property
+    def variants(self) -> dict[tuple[str, str], dict[str, Variant]]:
+        """By dataset and agent, and then by name."""
+        return {
+            (dataset, agent): variants_of(
+                self.agents[agent], f"agents.{agent}", dataset, self.datasets
+            )
+            for dataset, agent in self.cells()
+        }
+
+    def runs(self, dataset: str | None = None, agent: str | None = None) -> list[Run]:
+        return [
+            Run(*cell, variant, seed)
+            for cell, variants in self.variants.items()
+            if dataset in (None, cell[0]) and agent in (None, cell[1])
+            for variant in variants
+            for seed in self.seeds
+        ]
+
+    def variant(self, run: Run) -> Variant:
+        return self.variants[run.dataset, run.agent][run.variant]
+
     def algorithms(self, section: str, name: str) -> list[str]:
         """Those that an agent or a behavior names. `Grid` refuses whatever is malformed here."""
-        entry = getattr(self, section)[name]
-        overrides = entry.get("per_dataset")
-        entries = [entry, *(overrides.values() if isinstance(overrides, dict) else ())]
-        found = [e.get("algorithm") for e in entries if isinstance(e, dict)]
-        return [algorithm for algorithm in found if isinstance(algorithm, str)]
+        entries = (
+            [v.entry for dataset in self.datasets for v in self.variants[dataset, name].values()]
+            if section == "agents"
+            else [self.behaviors[name]]
+        )
+        found = [entry.get("algorithm") for entry in entries]
+        return list(dict.fromkeys(name for name in found if isinstance(name, str)))
 
     def own_code(self) -> dict[str, str]:
         """Each `module:Name` that the user has written here, and its place."""
@@ -204,6 +231,11 @@ class Params(Settings):
         wanted = self.evaluate.estimate
         return bool(spec.objective) and (by_default if wanted is None else wanted)
 
+    def picks_by(self, spec: Spec) -> Literal["logs", "simulator"] | None:
+        if spec.objective and spec.env and self.evaluate.select == "simulator":
+            return "simulator"
+        return "logs" if spec.objective and self.evaluate.estimate is not False else None
+
     def cells(self) -> list[tuple[str, str]]:
         return list(product(self.datasets, self.agents))
 
@@ -225,6 +257,7 @@ def load_params(source: Path | str = layout.PARAMS) -> Params:
             circle = " → ".join(path.stem for path in error.args[1])
             raise UserError(f"sources go round in a circle: {circle}") from None
         _refuse_leftovers(params)
+        params.runs()  # a sweep that is too large is refused at once
     return params
 
 

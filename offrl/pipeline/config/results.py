@@ -20,6 +20,10 @@ CURVE = "evaluation.csv"
 PAIRS = "pairs.csv"
 ESTIMATION = "estimation.json"
 ESTIMATES = "estimates.csv"
+CHECKPOINT = "checkpoint.safetensors"
+SCORES = "scores.json"
+PICK = "pick.json"
+SELECTION = "selection.json"
 
 
 def metadata_bytes(metadata: Mapping[str, Any]) -> bytes:
@@ -45,9 +49,12 @@ def table_bytes(rows: Sequence[Mapping[str, float]]) -> bytes:
     return text.getvalue().encode()
 
 
-def read_table(path: Path) -> list[dict[str, float]]:
-    with path.open(newline="") as file:
-        return [{name: float(x) for name, x in row.items() if x} for row in csv.DictReader(file)]
+def read_table(path: Path, only_update: float | None = None) -> list[dict[str, float]]:
+    header, *lines = path.read_text().splitlines()
+    if only_update is not None:
+        lines = [line for line in lines if float(line.partition(",")[0]) == only_update]
+    rows = csv.DictReader([header, *lines])
+    return [{name: float(x) for name, x in row.items() if x} for row in rows]
 
 
 def diverged_at(training: Mapping[str, Any], evaluation: Mapping[str, Any]) -> int | None:

@@ -24,6 +24,7 @@ def cores() -> int:
 
 
 def automatic_workers(jobs: Sequence[Job], core_count: int) -> int:
+    core_count = max(1, core_count // max(job.threads for job in jobs))
     # Three jobs sharing two cores end sooner than two jobs and then one.
     rounds = max(1, len(jobs) // core_count)
     even = math.ceil(len(jobs) / rounds)

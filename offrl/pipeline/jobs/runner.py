@@ -28,28 +28,37 @@ def run_jobs(
 ) -> dict[str, str]:
     """Returns the errors of those that failed, by fingerprint. The others still finish."""
     waiting = list({job.fingerprint: job for job in jobs}.values())
+    unfinished = {job.fingerprint for job in waiting}
     running: dict[Job, JobFolder] = {}
     loaded: dict[str, Any] = {}
     errors: dict[str, str] = {}
     meter = ProgressMeter(title, len(waiting))
 
+    def end(job: Job, error: str | None = None) -> bool:
+        errors.update({job.fingerprint: error} if error else {})
+        unfinished.remove(job.fingerprint)
+        meter.update(job, 1)
+        return True
+
     def try_to_start(job: Job) -> bool:
+        earlier = {other.fingerprint for other in job.after}
+        if not earlier.isdisjoint(unfinished):
+            return False
+        if faults := [errors[fingerprint] for fingerprint in earlier & errors.keys()]:
+            return end(job, faults[0])
         folder = JobFolder(root, job.fingerprint)
         if not folder.try_lock():
             return False  # another experiment is doing this very job
         if folder.is_finished():
             folder.unlock()
-            meter.update(job, 1)
-            return True
+            return end(job)
         try:
             for given in job.inputs.values():
                 if given.digest not in loaded:
                     loaded[given.digest] = pool.share(given.load())
         except Exception as error:  # it is this job's fault alone, and may be a sibling's
-            errors[job.fingerprint] = described(error)
             folder.unlock()
-            meter.update(job, 1)
-            return True
+            return end(job, described(error))
         running[job] = folder
         folder.claim(job)
         inputs = {name: loaded[given.digest] for name, given in job.inputs.items()}
@@ -70,12 +79,11 @@ def run_jobs(
             for job, message in pool.poll(timeout=1):
                 running[job].record(message)
                 listen(job, message)
-                ended = message.finished or message.error
-                meter.update(job, 1 if ended else 0.999 * message.done / message.total)
-                if message.error:
-                    errors[job.fingerprint] = message.error
-                if ended:
+                if message.finished or message.error:
                     running.pop(job).unlock()
+                    end(job, message.error)
+                else:
+                    meter.update(job, 0.999 * message.done / message.total)
     finally:
         pool.close()
         meter.close()

@@ -69,7 +69,10 @@ def jobs(grid: Grid, name: str) -> list[Job]:
             grid.behavior_plan(behavior).recipe.algorithm,
         )
     inputs = {"snapshot" if behavior else "onnx": file_input([source], "bytes", source.read_bytes)}
-    code, memory = grid.digests.job("collect", algorithm, plan.env), grid.collecting_memory(plan)
+    code, memory = (
+        grid.digests.job("collect", algorithm, env=plan.env),
+        grid.collecting_memory(plan),
+    )
     return [Job(name, layout.buffer(name), work, plan, inputs, code, memory)]
 
 

@@ -25,7 +25,7 @@ def run_stage(stage: str, names: tuple[str, ...]) -> None:
         return module_of_stage(stage).run(params)
     guard = InputGuard(stage, names)
     try:
-        if sections or STAGES[stage].job:
+        if sections or STAGES[stage].jobs:
             from offrl.pipeline.config.grid import Grid
 
             grid = Grid(guard.digests.params, guard.digests)

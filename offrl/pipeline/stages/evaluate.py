@@ -23,8 +23,8 @@ from offrl.policies.snapshots import decode, snapshots_in
 
 
 def run(grid: Grid, guard: InputGuard, dataset: str, agent: str) -> None:
-    for job, seed in zip(complete(grid, guard), grid.params.seeds, strict=True):
-        deliver(job, layout.run(dataset, agent, seed))
+    for job, run in zip(complete(grid, guard), grid.params.runs(dataset, agent), strict=True):
+        deliver(job, run.trained)
 
 
 def deliver(job: Job, trained: Path) -> None:
@@ -34,20 +34,16 @@ def deliver(job: Job, trained: Path) -> None:
 
 
 def plans(grid: Grid, dataset: str, agent: str) -> list[EvaluatePlan]:
-    updates, restore = (
-        grid.train_plan(dataset, agent, 0).updates,
-        grid.params.dataset(dataset).restore,
-    )
-    return [EvaluatePlan(updates=updates, restore=restore, **grid.params.evaluate.for_snapshots())]
+    same = {"restore": grid.params.dataset(dataset).restore, **grid.params.evaluate.for_snapshots()}
+    runs = grid.params.runs(dataset, agent)
+    return [EvaluatePlan(updates=grid.train_plan(run).updates, **same) for run in runs]
 
 
 def jobs(grid: Grid, dataset: str, agent: str) -> list[Job]:
-    (plan,), recipe = plans(grid, dataset, agent), grid.train_plan(dataset, agent, 0).recipe
-    runs = {seed: layout.run(dataset, agent, seed) for seed in grid.params.seeds}
-    buffer = layout.buffer(dataset)
+    buffer, runs = layout.buffer(dataset), grid.params.runs(dataset, agent)
     return [
-        job_for(grid, plan, recipe, trained, buffer, layout.evaluation(dataset, agent, seed))
-        for seed, trained in runs.items()
+        job_for(grid, plan, grid.train_plan(run).recipe, run.trained, buffer, run.evaluated)
+        for run, plan in zip(runs, plans(grid, dataset, agent), strict=True)
     ]
 
 
@@ -75,7 +71,7 @@ def job_for(
         "sim_states": file_input([buffer], [sizes, plan.model_dump()], sim_states),
         "snapshots": file_input(list(snapshots.values()), list(snapshots), read_snapshots),
     }
-    code = grid.digests.job("evaluate", recipe.algorithm, header.spec.env)
+    code = grid.digests.job("evaluate", recipe.algorithm, env=header.spec.env)
     return Job(output.relative_to(layout.EVALUATIONS).as_posix(), output, work, plan, inputs, code)
 
 

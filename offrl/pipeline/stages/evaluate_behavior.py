@@ -24,4 +24,10 @@ def jobs(grid: Grid, name: str) -> list[Job]:
     buffer, recipe = trained / results.EXPERIENCE, grid.behavior_plan(name).recipe
     # Its buffer grew by one row a step, for as long as it ran.
     plan = EvaluatePlan(updates=read_header(buffer)[1], **grid.params.evaluate.for_snapshots())
+    if dataset := grid.graph.replay(name):
+        # The pairs of the run that it fine-tunes, so that their curves can be joined.
+        header = read_header(layout.buffer(dataset))[0]
+        if header.spec.env == grid.behavior_plan(name).env and not header.grows_from:
+            buffer = layout.buffer(dataset)
+            plan = plan.model_copy(update={"restore": grid.params.dataset(dataset).restore})
     return [job_for(grid, plan, recipe, trained, buffer, output)]

@@ -10,6 +10,8 @@ from typing import Any
 
 from offrl.core.files import digest, file_digest
 from offrl.pipeline.config import layout, results
+from offrl.pipeline.config.graph import Graph, Start
+from offrl.pipeline.config.layout import Run
 from offrl.pipeline.config.params import Params
 from offrl.pipeline.jobs.cleaning import prune
 from offrl.pipeline.jobs.folder import MANIFEST
@@ -18,9 +20,6 @@ from offrl.pipeline.tracking.delivery import deliver
 from offrl.pipeline.tracking.records import Record
 from offrl.pipeline.tracking.store import tracking_lock
 from offrl.policies.snapshots import snapshots_in
-
-# The page grows with the grid, so a copy in every run would grow with its square.
-_RUNS_WITH_THE_PAGE = 50
 
 
 def run(params: Params) -> None:
@@ -35,33 +34,44 @@ def run(params: Params) -> None:
 def _records(params: Params) -> Iterator[Record]:
     datasets = results.read_metadata(layout.REPORTS / "datasets.json")["datasets"]
     experiment = params.tracking.experiment
+    picks, graph = json.loads((layout.REPORTS / results.SELECTION).read_bytes()), Graph(params)
+    estimates = {name: _estimates(name) for name in params.datasets}
     for name in params.behaviors:
-        trained, evaluated = layout.BEHAVIORS / name, layout.BEHAVIOR_EVALUATIONS / name
-        yield _record(experiment, trained, evaluated)
-    for dataset, agent in params.cells():
-        for seed in params.seeds:
-            cell = dataset, agent, seed
-            record = _record(experiment, layout.run(*cell), layout.evaluation(*cell))
-            record = _with_estimate(record, dataset, f"{agent}/seed-{seed}")
-            yield _with_dataset(record, dataset, datasets[dataset])
+        record = _record(experiment, layout.BEHAVIORS / name, layout.BEHAVIOR_EVALUATIONS / name)
+        yield _with_params(record, graph.start(name), replay=graph.replay(name))
+    for run in params.runs():
+        record = _with_params(_record(experiment, run.trained, run.evaluated), graph.start(run))
+        record = _with_estimate(record, run, estimates[run.dataset], picks.get(run.dataset, {}))
+        yield _with_dataset(record, run.dataset, datasets[run.dataset])
 
 
-def _with_estimate(record: Record, dataset: str, policy: str) -> Record:
+def _with_params(record: Record, start: Start | None, replay: str | None = None) -> Record:
+    """As tags, because the same weights under another name give the same run."""
+    given = {"start_from": start and start.path.as_posix(), "replay": replay}
+    return record.model_copy(update={"tags": record.tags | {k: v for k, v in given.items() if v}})
+
+
+def _estimates(dataset: str) -> dict[str, dict[str, str]]:
     if not (path := layout.ESTIMATES / dataset / results.ESTIMATES).exists():
-        return record
+        return {}
     with path.open(newline="", encoding="utf-8") as file:
-        rows = {row.pop("policy"): row for row in csv.DictReader(file)}
-    own = rows.get(policy, {}) | {
-        f"logged_{key}": rows["logged"][key] for key in ("value", "return")
-    }
+        return {row.pop("policy"): row for row in csv.DictReader(file)}
+
+
+def _with_estimate(
+    record: Record, run: Run, rows: dict[str, dict[str, str]], pick: dict[str, Any]
+) -> Record:
+    own, files = rows.get(run.name, {}), record.files
+    if rows:
+        own = own | {f"logged_{key}": rows["logged"][key] for key in ("value", "return")}
+        files = files | {"report/estimates.csv": layout.ESTIMATES / run.dataset / results.ESTIMATES}
     known = {f"estimate.{key}": text for key, text in own.items() if text}
     words = [f"estimate.{key}" for key in ("verdict", "reason", "critic", "propensities")]
+    tags = {key: known.pop(key) for key in words if key in known}
+    tags["selected"] = json.dumps((pick.get("name") or "").partition("@")[0] == run.name)
+    metrics = {key: float(text) for key, text in known.items()}
     return record.model_copy(
-        update={
-            "files": record.files | {"report/estimates.csv": path},
-            "estimate_tags": {key: known.pop(key) for key in words if key in known},
-            "estimate_metrics": {key: float(text) for key, text in known.items()},
-        }
+        update={"files": files, "estimate_tags": tags, "estimate_metrics": metrics}
     )
 
 
@@ -80,11 +90,13 @@ def _with_dataset(record: Record, name: str, summary: dict[str, Any]) -> Record:
 
 
 def _with_report(runs: Iterator[Record]) -> Iterator[Record]:
-    page = {f"report/{name}": layout.REPORTS / name for name in ("index.html", "figure.png")}
-    content = functools.cache(file_digest)
+    """The page grows with the grid, so only the first run holds it."""
+    names = ("index.html", "figure.png", results.SELECTION)
+    page, content = {f"report/{n}": layout.REPORTS / n for n in names}, functools.cache(file_digest)
     for number, record in enumerate(runs):
-        files = record.files | (page if number < _RUNS_WITH_THE_PAGE else {})
-        report = digest([content(files[name]) for name in files if name.startswith("report/")])
+        files = record.files | ({} if number else page)
+        contents = [content(files[name]) for name in files if name.startswith("report/")]
+        report = digest([contents, record.estimate_tags])
         yield record.model_copy(update={"files": files, "report": report})
 
 

@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import os
+import subprocess
+import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from offrl.core.errors import UserError, error_context
 from offrl.engine.devices import usable_cards
 from offrl.pipeline.config import layout
 from offrl.pipeline.config.catalogue import STAGES
+from offrl.pipeline.config.graph import Node
 from offrl.pipeline.config.grid import Grid
 from offrl.pipeline.config.names import read_yaml
 from offrl.pipeline.config.params import Compute, Params
@@ -36,8 +39,8 @@ def folder_of(job: Job) -> JobFolder:
 
 def job_stages(params: Params) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Every stage that has jobs, as its kind and its names."""
-    for stage, (sections, job, *_) in STAGES.items():
-        for names in product(*(getattr(params, section) for section in sections)) if job else ():
+    for stage, (sections, jobs, *_) in STAGES.items():
+        for names in product(*(getattr(params, section) for section in sections)) if jobs else ():
             yield stage, names
 
 
@@ -46,6 +49,7 @@ def complete(
     guard: InputGuard,
     listen: Listener = lambda job, message: None,
     on_cards: bool = False,
+    prepare: Callable[[Job], None] = lambda job: None,
 ) -> list[Job]:
     """The stage's jobs. Afterwards each one's folder holds its result.
 
@@ -56,8 +60,8 @@ def complete(
     jobs: list[Job] = build(grid, *guard.names)
     compute = grid.params.compute if on_cards else grid.params.compute.on_cpu()
     recompute = bool(os.environ.get("OFFRL_RECOMPUTE"))
-    remove_idle(map(folder_of, jobs if recompute else ()))
-    own = [job for job in jobs if recompute or not recover(job)]
+    remove_idle(map(folder_of, unfinished(jobs, lambda job: False) if recompute else ()))
+    own = unfinished(jobs, (lambda job: False) if recompute else recover)
     if not own:
         print(f"{title}: {'reused earlier work' if jobs else 'nothing to do'}", flush=True)
         return jobs
@@ -69,15 +73,18 @@ def complete(
                 Exception
             ):  # its inputs are missing, or its own stage will say
                 siblings = build(grid, *names) if stage == guard.stage else []
-                others += [job for job in siblings if not recover(job)]
+                others += unfinished(siblings)
     todo = list({job.fingerprint: job for job in [*own, *others]}.values())
     guard.check_code()
+    for job in () if recompute else todo:
+        prepare(job)
     began = time.monotonic()
     errors = run_jobs(title, todo, layout.jobs(), _pool(todo, compute), listen)
-    if failed := [
-        f"{job.label}: {errors[job.fingerprint]}" for job in own if job.fingerprint in errors
-    ]:
-        raise UserError("\n".join([*failed, "Work that finished is kept for the next run."]))
+    # Jobs that waited for one that failed have its error.
+    failed = {errors[job.fingerprint]: job.label for job in own[::-1] if job.fingerprint in errors}
+    if failed:
+        lines = [f"{label}: {error}" for error, label in failed.items()]
+        raise UserError("\n".join([*lines, "Work that finished is kept for the next run."]))
     ran = f"ran {len(todo)} job{'s' * (len(todo) > 1)} in {duration(time.monotonic() - began)}"
     print(f"{title}: {ran}", flush=True)
     return jobs
@@ -99,13 +106,48 @@ def recover(job: Job) -> bool:
         folder.unlock()
 
 
+def unfinished(jobs: Iterable[Job], is_done: Callable[[Job], bool] = recover) -> list[Job]:
+    """With those that they wait for, which come first."""
+    found: dict[str, Job | None] = {}
+
+    def visit(job: Job) -> None:
+        if job.fingerprint not in found:
+            for earlier in () if (done := is_done(job)) else job.after:
+                visit(earlier)
+            found[job.fingerprint] = None if done else job
+
+    for job in jobs:
+        visit(job)
+    return [job for job in found.values() if job]
+
+
+def earlier_file(output: Path, name: str) -> bytes | None:
+    """What a stage wrote there when it last ran."""
+    for read in (_from_disk, _from_dvc):
+        with contextlib.suppress(OSError):
+            return read(output, name)
+    return None
+
+
+def bring_up_to_date(grid: Grid, node: Node) -> None:
+    """Runs the stages that make its `start_from` and `replay`, which DVC does not know it needs."""
+    seen, unseen = map(grid.graph.upstream, grid.graph.inputs(node))
+    if stages := [
+        f"{kind}@{'-'.join(names)}" for kind, *names in unseen if (kind, *names) not in seen
+    ]:
+        command = [sys.executable, "-m", "dvc", "--wait-for-lock", "repro", "--single-item"]
+        environment = {k: v for k, v in os.environ.items() if k != "OFFRL_RECOMPUTE"}
+        if subprocess.run([*command, *stages], env=environment).returncode:
+            raise UserError(f"it needs {', '.join(stages)}, of which one failed")
+
+
 def _from_disk(output: Path, name: str) -> bytes:
     return (output / name).read_bytes()
 
 
 def _from_dvc(output: Path, name: str) -> bytes:
     """DVC deletes a stage's outputs before it runs, but its lock still leads to pulled ones."""
-    if _locked_outputs().isdisjoint([output, output.parent]):
+    if _locked_outputs().isdisjoint([output, *output.parents]):
         raise FileNotFoundError(output)
     try:
         return _dvc_files().read_bytes((output / name).as_posix())

@@ -45,9 +45,10 @@ def run_info(output: Path, fingerprint: str, settings: Mapping[str, Any]) -> Run
     if output.parent == layout.BEHAVIORS:
         name, labels = f"behavior/{output.name}", {"role": "behavior", "behavior": output.name}
     else:
-        dataset, agent, _ = output.relative_to(layout.RUNS).parts
-        name = f"{dataset}/{agent}/{output.name}"
+        dataset, agent, *variant, _ = output.relative_to(layout.RUNS).parts
+        name = output.relative_to(layout.RUNS).as_posix()
         labels = {"role": "agent", "dataset": dataset, "agent": agent}
+        labels |= {"variant": variant[0], "sweep": f"{dataset}/{agent}"} if variant else {}
     tags = labels | {"seed": str(settings["seed"]), "algorithm": recipe["algorithm"]}
     if experiment := os.environ.get("DVC_EXP_NAME"):
         tags["dvc_experiment"] = experiment

@@ -1,0 +1,105 @@
+"""Picking one of many policies, with a verdict that allows for its having been picked.
+
+From the logs, all candidates are screened in the learned model, and the few best are then judged
+by every estimator. No agent's own critic has a say.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import numpy as np
+
+from offrl.core.errors import DivergedError
+from offrl.core.settings import derive_seed
+from offrl.estimation.decision import LOGGED, Row, against_logged, decide
+from offrl.estimation.evidence import Evidence
+from offrl.estimation.logs import Figure
+from offrl.evaluation.judging import Candidate, Judge
+from offrl.simulators.rollouts import episode_returns
+
+FINALISTS = 3
+_SCREENING_EFFORT, _SCREENED_TOGETHER = 0.25, 10
+_FRESH_EPISODES = 30
+_FIGURES = [f"{name}{end}" for name in ("return", "gain") for end in ("", "_low", "_high")]
+
+
+class Score(TypedDict):
+    score: float  # by which the finalists are chosen
+    estimate: float  # of the return
+
+
+def screen(judge: Judge, policies: Mapping[str, Candidate]) -> dict[str, Score]:
+    """A score is the lower end of the return's interval, in the model alone."""
+    if judge.logs.shortfall():
+        return {}
+    acts = list(judge.acts(policies).values())
+    rows: list[Row] = []
+    for start in range(0, len(acts), _SCREENED_TOGETHER):
+        together = acts[start : start + _SCREENED_TOGETHER]
+        rows += map(judge.weigher.row, judge.estimators.by_model(together, _SCREENING_EFFORT))
+    return {
+        name: Score(score=row["return_low"], estimate=row["return"])
+        for name, row in zip(policies, rows, strict=True)
+        if math.isfinite(row["return_low"])
+    }
+
+
+def finalists(scores: Mapping[str, Score]) -> list[str]:
+    return sorted(scores, key=lambda name: -scores[name]["score"])[:FINALISTS]
+
+
+def pick_from_logs(judge: Judge, found: Mapping[str, Evidence | None], among: int) -> Row:
+    rows = decide(judge.weigher, found)
+    name = min(rows.keys() - {LOGGED}, key=lambda name: rows[name]["rank"], default="")
+    if not (evidence := found.get(name)):
+        return _no_pick("logs", among, judge.logs.shortfall())
+    return _pick("logs", among, name, judge.weigher.row(evidence, among))
+
+
+def pick_in_simulator(judge: Judge, best: Mapping[str, Candidate], among: int) -> Row:
+    """Its verdict is from fresh episodes, in which its luck in being picked has no part."""
+    if not best:
+        return _no_pick("simulator", among)
+    assert judge.simulators
+    name, act = next(iter(judge.acts(best).items()))
+    seed, count = (
+        derive_seed("pick", judge.settings.seed),
+        max(_FRESH_EPISODES, judge.settings.episodes),
+    )
+    try:
+        returns = episode_returns(judge.simulators, act, count, seed)
+    except DivergedError:
+        return _no_pick("simulator", among)
+    figure = Figure(*np.outer([returns.mean(), returns.std(ddof=1) / math.sqrt(count)], [1, 1]))
+    # The simulator plays episodes, which an unbroken run's reward per step is not about.
+    logged = judge.weigher.logged
+    logged = logged._replace(mean=logged.mean * np.nan) if judge.logs.is_unbroken else logged
+    return _pick(
+        "simulator", among, name, against_logged(figure, logged, f"{count} fresh episodes")
+    )
+
+
+def beside_the_best(name: str | None, true_returns: Mapping[str, float]) -> Row:
+    """What the pick truly scored, where a simulator has played the candidates."""
+    if name is None or name not in true_returns:
+        return {}
+    best = max(true_returns, key=true_returns.__getitem__)
+    return {"true_return": true_returns[name], "best": best, "best_true_return": true_returns[best]}
+
+
+def _pick(by: str, among: int, name: str | None, row: Row) -> Row:
+    figures: dict[str, Any] = {key: row.get(key, math.nan) for key in _FIGURES}
+    return {
+        "name": name,
+        "verdict": row["verdict"],
+        "advice": "use the pick" if row["verdict"] == "better" else "keep the current policy",
+        "reason": row["reason"],
+        "by": by,
+        "among": among,
+    } | {key: x if math.isfinite(x) else None for key, x in figures.items()}
+
+
+def _no_pick(by: str, among: int, reason: str | None = None) -> Row:
+    row = {"verdict": "cannot tell", "reason": reason or "Every run diverged."}
+    return _pick(by, among, None, row)
