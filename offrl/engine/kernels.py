@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from offrl.engine.fused import agree
+from offrl.engine.numerics import on_threads
 
 Kernel = Literal["float32", "float32-onednn", "bfloat16"]
 Call = Callable[[], object]
@@ -146,11 +147,12 @@ def _computed(x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool) -> Ten
 
 
 _x = torch.arange(-3, 3, device="cpu").view(2, 3)
-_ONEDNN_TYPES = {
-    dtype
-    for dtype in (torch.float32, torch.bfloat16)
-    if agree(_onednn, _plain, _x.to(dtype), _x.to(dtype), _x[:, 0].to(dtype), True)
-}
+with on_threads(1):  # a thread pool would not survive a fork
+    _ONEDNN_TYPES = {
+        dtype
+        for dtype in (torch.float32, torch.bfloat16)
+        if agree(_onednn, _plain, _x.to(dtype), _x.to(dtype), _x[:, 0].to(dtype), True)
+    }
 
 # As an operator of torch's, so that a tape sees it. An MLflow model may load this module again.
 if not hasattr(torch.ops.offrl, "product"):

@@ -57,12 +57,14 @@ class Estimators:
     def model(self) -> State:
         return State(self.dynamics.weights(), {"replay": self.replayed})
 
-    def by_model(self, acts: Sequence[Act], effort: float = 1.0) -> Iterator[Evidence]:
+    def by_model(
+        self, acts: Sequence[Act], effort: float = 1.0, needs_values: bool = True
+    ) -> Iterator[Evidence]:
         """With that share of the usual number of episodes."""
-        played = simulate(self.logs, self.dynamics, acts, effort)
+        played = simulate(self.logs, self.dynamics, acts, effort, needs_values)
         figures = [one.figure for one in played]
         if isinstance(self.dynamics, TabularDynamics):
-            others = simulate(self.logs, self.dynamics.unshrunk(), acts, effort)
+            others = simulate(self.logs, self.dynamics.unshrunk(), acts, effort, needs_values)
             figures = list(map(_between, figures, (other.figure for other in others)))
         for figure, (_, states, actions) in zip(figures, played, strict=True):
             outside = self.coverage.share_outside(states, actions)
@@ -73,7 +75,7 @@ class Estimators:
         logs, buffer = self.logs, self.logs.buffer
         can_sample = logs.spec.action.discrete and not logs.is_unbroken
         if not (needs_values or can_sample or logs.is_unbroken or logs.ends_soon):
-            yield from (evidence for act in acts for evidence in self.by_model([act]))
+            yield from (evidence for act in acts for evidence in self.by_model([act], 1.0, False))
             return
         # A policy that fails does so here, before the long fits.
         chosen = [_on_all(act, buffer.observation) for act in acts]
@@ -86,7 +88,7 @@ class Estimators:
             propensity = fitted_propensities(logs, self.encoding)
 
         for number, act in enumerate(acts):
-            (evidence,), size = self.by_model([act]), np.nan
+            (evidence,), size = self.by_model([act], 1.0, needs_values), np.nan
             figures = evidence.figures | {"fqe": critics.figure(number)}
             if can_sample and propensity is not None:
                 matches = chosen[number] == buffer.action

@@ -27,9 +27,12 @@ class Simulation(NamedTuple):
 
 
 def simulate(
-    logs: Logs, dynamics: Dynamics, acts: Sequence[Act], effort: float = 1.0
+    logs: Logs, dynamics: Dynamics, acts: Sequence[Act], effort: float, needs_values: bool
 ) -> list[Simulation]:
-    """An episode is not ended by a draw. It goes on, weighted by its chance to have lasted."""
+    """An episode is not ended by a draw. It goes on, weighted by its chance to have lasted.
+
+    Without `needs_values` it stops at the time limit, and only its return is right.
+    """
     length = min(logs.longest, logs.return_steps)
     count = 20_000 if logs.is_tabular and length < 1000 else np.clip(40_000 // length, 40, 4000)
     count, most_visits = math.ceil(effort * count), math.ceil(effort * _VISITS)
@@ -40,7 +43,9 @@ def simulate(
     running, alive = torch.arange(len(acts) * count), torch.ones(states.shape[:2])
     totals, visits = torch.zeros(*alive.shape, 2, dtype=torch.float64), []
     share, sizes = min(1.0, 20 * most_visits / (MEMBERS * count * length)), [count] * len(acts)
-    for weights in torch.from_numpy(logs.step_weights().T):
+    for weights in torch.from_numpy(logs.step_weights().T)[
+        : None if needs_values else logs.return_steps
+    ]:
         parts = zip(acts, states.split(sizes, 1), strict=True)
         actions = torch.cat([_chosen(dynamics, *part) for part in parts if part[1].numel()], 1)
         if weights[1]:

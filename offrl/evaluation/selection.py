@@ -1,7 +1,7 @@
 """Picking one of many policies, with a verdict that allows for its having been picked.
 
-From the logs, all candidates are screened in the learned model, and the few best are then judged
-by every estimator. No agent's own critic has a say.
+From the logs, all candidates are screened in the learned model, and the few best are played there
+again at length. The other estimators have a say only in the verdict. No agent's critic has any.
 """
 
 import math
@@ -12,7 +12,7 @@ import numpy as np
 
 from offrl.core.errors import DivergedError
 from offrl.core.settings import derive_seed
-from offrl.estimation.decision import LOGGED, Row, against_logged, decide
+from offrl.estimation.decision import Row, against_logged
 from offrl.estimation.evidence import Evidence
 from offrl.estimation.logs import Figure
 from offrl.evaluation.judging import Candidate, Judge
@@ -30,17 +30,27 @@ class Score(TypedDict):
 
 
 def screen(judge: Judge, policies: Mapping[str, Candidate]) -> dict[str, Score]:
-    """A score is the lower end of the return's interval, in the model alone."""
     if judge.logs.shortfall():
         return {}
     acts = list(judge.acts(policies).values())
-    rows: list[Row] = []
+    found: list[Evidence] = []
     for start in range(0, len(acts), _SCREENED_TOGETHER):
         together = acts[start : start + _SCREENED_TOGETHER]
-        rows += map(judge.weigher.row, judge.estimators.by_model(together, _SCREENING_EFFORT))
+        found += judge.estimators.by_model(together, _SCREENING_EFFORT, needs_values=False)
+    return _scores(judge, dict(zip(policies, found, strict=True)))
+
+
+def _scores(judge: Judge, found: Mapping[str, Evidence]) -> dict[str, Score]:
+    """A score is the lower end of the return's interval, by the model alone."""
+    rows = {
+        name: judge.weigher.row(
+            Evidence({"model": seen.figures["model"]}, seen.outside, seen.replay)
+        )
+        for name, seen in found.items()
+    }
     return {
         name: Score(score=row["return_low"], estimate=row["return"])
-        for name, row in zip(policies, rows, strict=True)
+        for name, row in rows.items()
         if math.isfinite(row["return_low"])
     }
 
@@ -50,11 +60,11 @@ def finalists(scores: Mapping[str, Score]) -> list[str]:
 
 
 def pick_from_logs(judge: Judge, found: Mapping[str, Evidence | None], among: int) -> Row:
-    rows = decide(judge.weigher, found)
-    name = min(rows.keys() - {LOGGED}, key=lambda name: rows[name]["rank"], default="")
-    if not (evidence := found.get(name)):
+    known = {name: evidence for name, evidence in found.items() if evidence}
+    if not (scores := _scores(judge, known)):
         return _no_pick("logs", among, judge.logs.shortfall())
-    return _pick("logs", among, name, judge.weigher.row(evidence, among))
+    name = finalists(scores)[0]
+    return _pick("logs", among, name, judge.weigher.row(known[name], among))
 
 
 def pick_in_simulator(judge: Judge, best: Mapping[str, Candidate], among: int) -> Row:

@@ -73,7 +73,8 @@ def hardest(start):
     """Prioritized and growing replay, where the algorithm allows them."""
     policy = start().policy
     growing = None if policy.config.pretraining_updates else 50
-    return {"prioritized": bool(policy.agent.estimates), "grows_from": growing}
+    critic = {"prioritized": True, "n_step": 2} if policy.agent.estimates else {}
+    return {**critic, "grows_from": growing}
 
 
 def test_the_seed_decides_the_result(start):

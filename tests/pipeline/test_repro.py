@@ -14,8 +14,6 @@ import pytest
 
 import offrl
 from offrl import load_policy
-from offrl.pipeline.config.params import load_params
-from offrl.pipeline.stages import publish
 from tests.helpers import same_state
 from tests.project import TINY, Project, free_port, jobs_run, stages_run, wait_until
 
@@ -91,15 +89,9 @@ def test_the_library_gives_the_same_results_bit_for_bit(finished):
         assert found.to_dict("records") == rows[found.columns].to_dict("records")
 
 
-def test_the_page_is_an_artifact_of_a_bounded_number_of_runs(finished, monkeypatch):
-    run_id = next(run for run in finished.runs() if run.data.tags["role"] == "agent").info.run_id
-    listed = {file.path for file in finished.client().list_artifacts(run_id, "report")}
-    assert listed == {"report/index.html", "report/figure.png", "report/pairs.png"}
-    monkeypatch.chdir(finished.path)
-    monkeypatch.setattr(publish, "_RUNS_WITH_THE_PAGE", 3)
-    records = list(publish._with_report(publish._records(load_params())))
-    assert ["report/index.html" in r.files for r in records] == [True] * 3 + [False] * (RUNS - 3)
-    assert "report/pairs.png" in records[-1].files
+def test_one_run_holds_the_page(finished):
+    assert len(list(finished.path.glob("mlruns/*/*/artifacts/report/index.html"))) == 1
+    assert len(list(finished.path.glob("mlruns/*/*/artifacts/report/pairs.png"))) == RUNS - 1
 
 
 def test_the_model_acts_the_same_in_a_new_process(finished, tmp_path):
@@ -120,7 +112,7 @@ def test_with_nothing_to_do_only_publish_runs_without_torch_even_after_a_move(pr
     project.edit({"compute.workers": 1})
     output = project.run("dvc repro", PYTHONPROFILEIMPORTTIME="1")
     assert stages_run(output) == ["publish"] and "0 updated now" in output
-    assert "| torch" not in output and "   torch\n" not in output and "mlflow.tracking" in output
+    assert "| torch" not in output and "   torch\n" not in output and "pydantic" in output
     assert "torch" not in project.run("offrl --help", PYTHONPROFILEIMPORTTIME="1")
     assert len(runs := project.runs()) == RUNS
     assert runs[0].info.artifact_uri.startswith(project.path.as_uri())

@@ -121,8 +121,18 @@ def test_a_longer_run_goes_on_and_all_that_starts_from_it_follows(project):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"agents.swept.sweep": {"alpha": [2.5, -1]}}, r"agents.swept.sweep.alpha: should be great"),
-        ({"agents.cql.sweep": {"tao": [1]}, "behaviors": {}, "datasets.new": PARAMS["datasets"]["old"]}, r"agents.cql.sweep.tao: .* .tau."),
+        (
+            {"agents.swept.sweep": {"alpha": [2.5, -1]}},
+            r"agents.swept.sweep.alpha: should be great",
+        ),
+        (
+            {
+                "agents.cql.sweep": {"tao": [1]},
+                "behaviors": {},
+                "datasets.new": PARAMS["datasets"]["old"],
+            },
+            r"agents.cql.sweep.tao: .* .tau.",
+        ),
         ({"agents.swept.sweep": {"alpha": 1}}, r"agents.swept.sweep.alpha: should be a list"),
         ({"agents.swept.sweep": {k: list(range(40)) for k in "abcdef"}}, "4,096,000,000 variants"),
         ({"agents.cql.start_from": "data/runs/old/cql"}, "goes round in a circle"),

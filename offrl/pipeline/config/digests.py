@@ -6,7 +6,7 @@ DVC reads these digests from versions.json, as params of each stage.
 import functools
 import glob
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,7 @@ class Digests:
 
     def __init__(self, params: Params) -> None:
         self.params, self.graph = params, Graph(params)
+        self._package = code.package_digest()
         self._stage = functools.cache(self._find_stage)
         self._of_jobs = functools.cache(self._find_job)
         self._of_algorithms = functools.cache(self._find_algorithm)
@@ -67,7 +68,8 @@ class Digests:
         stage = STAGES[name]
         packages = code.NUMERICS_AND_SIMULATORS if stage.simulates else code.NUMERICS
         functions = [*stage.jobs, "inputs.buffer_input"] if stage.jobs else []
-        return digest([*map(code.function_digest, functions), code.versions(packages)])
+        own = self._remembered(["job", name], lambda: [*map(code.function_digest, functions)])
+        return digest([own, code.versions(packages)])
 
     def _find_stage(self, name: str) -> str:
         """An edit to how jobs are built reruns the stage, which finds the unaffected ones done."""
@@ -79,10 +81,22 @@ class Digests:
             "config/agents",
             *(f"stages/{m}" for m in sorted(modules)),
         ]
-        building = [code.source_digest(folder / f"{path}.py") for path in paths]
-        return digest(
-            [self._of_jobs(name), building, stage.writer and code.function_digest(stage.writer)]
-        )
+
+        def building() -> list[Any]:
+            sources = [code.source_digest(folder / f"{path}.py") for path in paths]
+            return [sources, stage.writer and code.function_digest(stage.writer)]
+
+        return digest([self._of_jobs(name), self._remembered(["stage", name], building)])
+
+    def _remembered(self, key: list[str], compute: Callable[[], Any]) -> Any:
+        """For what depends on offrl's own source alone, which takes half a second to parse."""
+        memo = layout.work() / "digests" / self._package / digest(key)
+        if memo.exists():
+            return json.loads(memo.read_bytes())
+        found = compute()
+        if code.package_digest() == self._package:
+            write_atomically(memo, json_bytes(found))
+        return found
 
     def _algorithms(self, section: str, name: str) -> str:
         return digest(
@@ -150,7 +164,8 @@ class Digests:
             return Code()
         if module := module_of(name):
             return _code([module, "offrl.blocks"], self._patterns(name, None))
-        return _code([f"offrl.algorithms.{name}"], [])
+        module = f"offrl.algorithms.{name}"
+        return Code(self._remembered([module], lambda: _code([module], []).digest), (module,))
 
     def _find_env(self, text: str | None) -> Code:
         if text is None:

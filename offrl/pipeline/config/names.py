@@ -3,6 +3,9 @@
 DVC puts these names into shell commands, so each stage first runs this module, and nothing else.
 """
 
+import copy
+import functools
+import io
 import re
 import sys
 from itertools import product
@@ -22,11 +25,18 @@ _SECTIONS = ("behaviors", "datasets", "mixtures", "agents", "policies")
 def read_yaml(source: Path | str) -> Any:
     """YAML 1.2, as DVC reads it: 3e-4 and 1e6 are numbers."""
     try:
-        return YAML(typ="safe").load(source)
+        text = source.read_bytes() if isinstance(source, Path) else source.encode()
+        return copy.deepcopy(_parsed(text, getattr(source, "name", layout.PARAMS.name)))
     except FileNotFoundError:
         raise UserError(f"no {source} here; `offrl init DIR` makes an experiment folder") from None
     except YAMLError as error:
         raise UserError(" ".join(str(error).split("To suppress")[0].split())) from None
+
+
+@functools.lru_cache(maxsize=4)
+def _parsed(text: bytes, name: str) -> Any:
+    (stream := io.BytesIO(text)).name = name  # which errors show
+    return YAML(typ="safe").load(stream)
 
 
 def check_names(params: Any) -> None:

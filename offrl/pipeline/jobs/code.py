@@ -28,6 +28,12 @@ def versions(packages: tuple[str, ...]) -> dict[str, str]:
     return {name: importlib.metadata.version(name).partition("+")[0] for name in packages}
 
 
+def package_digest() -> str:
+    """Of all of offrl's source, byte for byte."""
+    files = sorted([*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.html")])
+    return digest([sys.version, *([file.name, digest(file.read_bytes())] for file in files)])
+
+
 def source_digest(path: Path) -> str:
     """Comments, docstrings and layout make no difference to it."""
     return _read(path.read_bytes())[0] if path.suffix == ".py" else digest(path.read_bytes())

@@ -8,6 +8,7 @@ from typing import Any
 from offrl.core.errors import UserError, suggest
 from offrl.pipeline.config.catalogue import STAGES
 from offrl.pipeline.config.params import load_params
+from offrl.pipeline.jobs.forkserver import is_stale
 from offrl.pipeline.jobs.processes import exit_with, kill_children
 from offrl.pipeline.stages.guard import InputGuard
 
@@ -24,12 +25,16 @@ def run_stage(stage: str, names: tuple[str, ...]) -> None:
     if stage == "publish":  # it has no output to file under the wrong inputs
         return module_of_stage(stage).run(params)
     guard = InputGuard(stage, names)
+    if is_stale():
+        raise UserError("offrl's code changed while this stage ran; run `dvc repro` again")
     try:
         if sections or STAGES[stage].jobs:
+            from offrl.engine.numerics import repeatable
             from offrl.pipeline.config.grid import Grid
 
             grid = Grid(guard.digests.params, guard.digests)
-            grid.check()
+            with repeatable():  # which starts no thread pool, since workers will be forked
+                grid.check()
             module_of_stage(stage).run(grid, guard, *names)
         else:
             module_of_stage(stage).run(guard.digests.params)

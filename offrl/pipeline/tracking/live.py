@@ -17,17 +17,19 @@ from offrl.pipeline.tracking.records import run_info
 from offrl.pipeline.tracking.store import tracking_lock
 
 _SEND_EVERY_SECONDS = 2
-_GRACE_SECONDS = 3
+_QUIET_SECONDS = _GRACE_SECONDS = 3
 
 
 @contextlib.contextmanager
 def live_curves(tracking: Tracking) -> Iterator[Callable[[Job, Message], None]]:
-    news, sender = PROCESSES.Queue(), None
+    news, sender, began = PROCESSES.Queue(), None, time.monotonic()
 
     def listen(job: Job, message: Message) -> None:
         nonlocal sender
-        sender = sender or start_child(_send, tracking.experiment, news)
-        if sender.is_alive():
+        # A stage that is over in a moment would only wait for MLflow to start.
+        if not sender and time.monotonic() - began > _QUIET_SECONDS:
+            sender = start_child(_send, tracking.experiment, news)
+        if not sender or sender.is_alive():
             info = run_info(job.output, job.fingerprint, job.settings.model_dump(mode="json"))
             status = "FAILED" if message.error else "FINISHED" if message.finished else None
             news.put((info, message.metrics, status))
