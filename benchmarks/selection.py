@@ -35,7 +35,7 @@ def robot(name: str) -> Log:
 def customers(seed: int = 0) -> Log:
     crm = world("crm")
     data = offrl.load_dataset(crm.log(seed=seed), columns=crm.COLUMNS)
-    return Log(data, lambda policy: crm.true_value(policy.act, 1.0))
+    return Log(data, lambda policy: crm.true_value(policy.act, 1.0, customers=5000))
 
 
 def building(seed: int = 0) -> Log:

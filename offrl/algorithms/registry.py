@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from offrl import algorithms
-from offrl.core.agent import Agent
+from offrl.core.agent import Agent, ModelRollouts
 from offrl.core.errors import UserError, suggest
 from offrl.core.modules import imported
 from offrl.core.parsing import parse
@@ -69,6 +69,13 @@ def check_recipe(recipe: Recipe, spec: Spec | None, growing: bool) -> None:
             "a generative model fitted first would see a growing buffer's future; "
             "set reuse_generative_model: false (under per_dataset, for one dataset only)"
         )
+    if isinstance(config, ModelRollouts) and growing:
+        raise UserError(
+            f"{recipe.algorithm} fits its model to the whole log first, so it cannot learn online "
+            "or from a growing buffer"
+        )
+    if isinstance(config, ModelRollouts) and config.prioritized:
+        raise UserError(f"{recipe.algorithm}'s rows do not last long enough to be `prioritized`")
     if config.prioritized and not algorithm.estimates:
         raise UserError(f"{recipe.algorithm} has no critic to prioritize by; remove `prioritized`")
     if config.n_step > 1 and not algorithm.estimates:

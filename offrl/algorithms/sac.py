@@ -18,8 +18,6 @@ class SAC(SoftActor):
     estimates = "the stochastic policy's value plus its entropy bonus"
 
     def critic_losses(self, batch: Batch, noise: Noise) -> tuple[Losses, Tensor]:
-        next_action, log_density = self.actor.sample(batch.next_observation, noise)
-        next_value = self.critics_target(batch.next_observation, next_action).amin(0)
-        target = td_target(batch, self.gamma, next_value - self.temperature() * log_density)
+        target = td_target(batch, self.gamma, self.soft_value(batch.next_observation, noise))
         loss, td_error = td_loss(batch, self.critics(batch.observation, batch.action), target)
         return {"critic_loss": loss}, td_error

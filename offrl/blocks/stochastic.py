@@ -40,10 +40,10 @@ class SquashedGaussian(nn.Module):
 class Temperature(nn.Module):
     """α, tuned to hold the policy's entropy at a target."""
 
-    def __init__(self, target_entropy: float, rate: float) -> None:
+    def __init__(self, target_entropy: float, rate: float, initial: float = 1.0) -> None:
         super().__init__()
         self.target_entropy = target_entropy
-        self.log_alpha = nn.Parameter(torch.zeros(()))
+        self.log_alpha = nn.Parameter(torch.tensor(math.log(initial)))
         self.adam = Adam(self, rate)
 
     def forward(self) -> Tensor:

@@ -72,8 +72,9 @@ class Prioritization(Settings):
     """Prioritized replay, with the defaults of Schaul et al. (2016)."""
 
     alpha: Fraction = 0.6
-    beta: Annotated[Fraction, Field(gt=0)] = 0.4  # rises to 1 over the run
+    beta: Fraction = 0.4  # rises to 1 over the run; 0 stays 0, and leaves the bias in
     epsilon: Positive = 1e-6
+    floor: NonNegative = 0.0  # a smaller error counts as this much
 
 
 class AgentConfig(Settings):
@@ -92,6 +93,20 @@ class AgentConfig(Settings):
     def pretraining_updates(self) -> int:
         """How often `pretrain` runs before the first update. It needs the whole buffer."""
         return 0
+
+
+class ModelRollouts(AgentConfig):
+    """The settings of an agent that learns from a model of the log, which training fits for it.
+
+    Its batches' extras hold "uncertainty", the size of the models' widest σ over its mean in the
+    log, or 0 for a real row; and "model_observations" [batch, models, size], each one's next state.
+    """
+
+    rollout_length: Annotated[Count, Field(le=100)] = 5
+    rollout_starts: Annotated[Count, Field(le=1_000_000)] = 10_000
+    rollout_period: Count = 1000
+    real_share: Fraction = 0.05
+    model_updates: Count | None = None  # by default a quarter of the rows, from 2,000 to 14,000
 
 
 class Agent(nn.Module):
@@ -114,6 +129,8 @@ class Agent(nn.Module):
     replayable: ClassVar[bool] = False
     # `delayed_update` follows every `delay`-th update, on the same batch; 0 means never.
     delay: int = 0
+    # `periodic_update` follows every `period`-th update. It is never replayed.
+    period: int = 0
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -148,6 +165,9 @@ class Agent(nn.Module):
         return self.act(observation)
 
     def delayed_update(self, batch: Batch, noise: Noise) -> Losses:
+        raise NotImplementedError
+
+    def periodic_update(self) -> None:
         raise NotImplementedError
 
     def pretrain(self, batch: Batch, noise: Noise) -> Losses:

@@ -7,6 +7,7 @@ softmax. Rewards and terminations have networks of their own, because they overf
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +23,13 @@ from offrl.estimation.logs import Logs
 
 MEMBERS = 5
 Network = Callable[[Tensor], Tensor]
+
+
+class Outcome(NamedTuple):
+    states: Tensor
+    rewards: Tensor  # their means
+    ends: Tensor  # the chances of terminating
+    deviation: Tensor | None = None  # of the step in each amount, in units of its own
 
 
 class Dynamics:
@@ -59,20 +67,24 @@ class Dynamics:
         return {name: tensor.numpy() for name, tensor in self.networks.state_dict().items()}
 
     @torch.no_grad()
-    def step(self, states: Tensor, actions: Tensor, noise: Noise) -> tuple[Tensor, Tensor, Tensor]:
-        """The next states, the mean rewards, and the chances of terminating.
-
-        All members get the same random numbers, so that they differ only by what they learned.
-        """
+    def step(self, states: Tensor, actions: Tensor, noise: Noise) -> Outcome:
+        """All members get the same random numbers, so they differ only by what they learned."""
         inputs = self.encoding(states, actions)
         rewards = self.reward_mean + self.reward_unit * self.reward_network(inputs)[..., 0]
-        following = self._draw_next(states, actions, inputs, noise)
+        following, deviation = self._draw_next(states, actions, inputs, noise)
         if self.end_network is None:
             ends = torch.full_like(rewards, float(self.terminated[0]))
         else:
             seen = self.encoding(following, actions) if self.sees_ends else inputs
             ends = (self.end_network(seen)[..., 0] + self.end_offset).sigmoid()
-        return following, rewards.clamp(*self.reward_range), ends
+        return Outcome(following, rewards.clamp(*self.reward_range), ends, deviation)
+
+    def uncertainty(self, outcome: Outcome) -> Tensor:
+        """The widest member's ‖σ‖ for each row, in standard deviations of the features."""
+        if outcome.deviation is None:
+            return torch.zeros(outcome.rewards.shape[1:])
+        units = self.change_unit * self.encoding.scale[self.amounts]
+        return (outcome.deviation * units).norm(dim=-1).amax(0)
 
     def _inputs(self, rows: Tensor, states: Tensor | None = None) -> Tensor:
         states = self.states if states is None else states
@@ -200,9 +212,11 @@ class Dynamics:
         mean, spread = outputs[..., :count], outputs[..., count : 2 * count]
         return mean, softplus(spread) + 1e-3, outputs[..., 2 * count :] if self.choices else outputs
 
-    def _draw_next(self, states: Tensor, actions: Tensor, inputs: Tensor, noise: Noise) -> Tensor:
+    def _draw_next(
+        self, states: Tensor, actions: Tensor, inputs: Tensor, noise: Noise
+    ) -> tuple[Tensor, Tensor | None]:
         if self.step_network is None:
-            return states
+            return states, None
         mean, deviation, logits = self._split(self.step_network(inputs))
         changes = mean + deviation.clamp(max=3) * noise.normal(*mean.shape[1:])
         changes = self._plain(states, actions) @ self.trend + self.change_unit * changes
@@ -212,7 +226,7 @@ class Dynamics:
             following[..., columns] = values[logits[..., levels].argmax(-1)]
         for column, fill in self.gaps:
             following[..., column].masked_fill_(following[..., column + 1] > 0.5, fill)
-        return following.clamp(self.low, self.high)
+        return following.clamp(self.low, self.high), deviation
 
 
 def _bounds(states: Tensor) -> tuple[Tensor, Tensor]:

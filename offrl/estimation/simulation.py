@@ -51,7 +51,7 @@ def simulate(
         if weights[1]:
             kept = (sampling.uniform(*alive.shape) < share * alive).nonzero(as_tuple=True)
             visits.append((running[kept[1]] // count, states[kept], actions[kept]))
-        states, rewards, ends = dynamics.step(states, actions, noise)
+        states, rewards, ends, _ = dynamics.step(states, actions, noise)
         totals.index_add_(1, running, (alive * rewards)[..., None] * weights)
         alive = alive * (1 - ends)
         if not (goes_on := alive.amax(0) > 2e-3).all():
@@ -88,7 +88,7 @@ def replay(logs: Logs, dynamics: Dynamics) -> Replay:
     states, alive = dynamics.states[rows], torch.ones(rows.shape)
     missed = size = error = 0.0
     for _ in range(REPLAYED_STEPS):
-        states, rewards, _ = dynamics.step(states, dynamics.actions[rows], noise)
+        states, rewards, *_ = dynamics.step(states, dynamics.actions[rows], noise)
         missed += float((alive * (rewards - dynamics.rewards[rows])).sum())
         size += float((alive * dynamics.rewards[rows].abs()).sum())
         if not (alive := alive * ~ends[rows]).any():

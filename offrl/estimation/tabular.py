@@ -9,7 +9,7 @@ from torch import Tensor
 
 from offrl.core.agent import Noise
 from offrl.core.buffer import Array
-from offrl.estimation.dynamics import Dynamics
+from offrl.estimation.dynamics import Dynamics, Outcome
 from offrl.estimation.logs import Logs
 
 
@@ -38,7 +38,7 @@ class TabularDynamics(Dynamics):
             - done.start
         )
 
-    def step(self, states: Tensor, actions: Tensor, noise: Noise) -> tuple[Tensor, Tensor, Tensor]:
+    def step(self, states: Tensor, actions: Tensor, noise: Noise) -> Outcome:
         keys = self._keys(torch.arange(len(states))[:, None], states, actions)
         seen, done = self.encoding.spec.observation.size, self.encoding.spec.action.size
         # The rows of the pair, of its state, and of the whole member: [3, members, batch].
@@ -49,7 +49,7 @@ class TabularDynamics(Dynamics):
         level = (choice * (counts[0] + self.prior_rows) >= counts[0]).long() + (counts[1] == 0)
         picked = first.gather(0, level[None])[0] + (place * counts.gather(0, level[None])[0]).long()
         rows = self.rows[picked]
-        return self.next_states[rows], self.rewards[rows], self.terminated[rows].float()
+        return Outcome(self.next_states[rows], self.rewards[rows], self.terminated[rows].float())
 
 
 def _best_prior_rows(logs: Logs) -> float:

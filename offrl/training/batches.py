@@ -53,6 +53,16 @@ class Batches(nn.Module):
         self.sampler.set_visible(rows)
         self.visible = rows
 
+    def prepare(self, update: int) -> None:
+        """Before each update, and outside its replay."""
+
+    def save(self) -> dict[str, Array]:
+        """What a checkpoint needs beside the parameters and buffers."""
+        return {}
+
+    def resume(self, saved: dict[str, Array]) -> None:
+        """From a checkpoint's arrays."""
+
     def _add_returns_to_go(self, new: slice) -> None:
         """A row's return is unknown, −∞, until the end of its episode is visible."""
         ends = np.flatnonzero(self.buffer.terminated[new] | self.buffer.truncated[new])

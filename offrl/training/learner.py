@@ -52,8 +52,11 @@ class Learner(nn.Module):
             noise = Noise(derive_seed("annotate", self.seed), self.count.device)
             self.batches.annotate(lambda batch: agent.annotate(batch, noise))
             self._must_annotate = False
+        self.batches.prepare(number)
         delayed = bool(agent.delay) and number % agent.delay == 0
         self._run("delayed" if delayed else "plain", number, partial(self._update, delayed))
+        if agent.period and number % agent.period == 0:
+            agent.periodic_update()
 
     def pretrain(self, number: int) -> None:
         self._run("pretrain", number, lambda: self.agent.pretrain(self._draw()[1], self.noise))

@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 import torch
 
 from offrl.blocks.networks import use_kernel
+from offrl.core.agent import ModelRollouts
 from offrl.core.buffer import Buffer
 from offrl.core.settings import derive_seed
 from offrl.engine.kernels import Kernel, choose_kernel
@@ -14,6 +15,7 @@ from offrl.policies.policy import Policy
 from offrl.policies.snapshots import State
 from offrl.training.batches import Batches
 from offrl.training.learner import Learner
+from offrl.training.model_batches import ModelBatches
 from offrl.training.prioritized import PrioritizedSampler
 from offrl.training.settings import TrainPlan
 from offrl.training.uniform import UniformSampler
@@ -58,8 +60,10 @@ class Training:
         agent, config = self.policy.agent, self.policy.config
         kernel = saved.metadata["kernel"] if saved else choose_kernel(plan.precision, self.device)
         self.kernel: Kernel = use_kernel(agent, kernel, self.device)
-        self.batches = Batches(
-            agent, config, self.policy.scaling, buffer, self._sampler(), self.device
+        self.batches = (
+            ModelBatches(self.policy, buffer, seed, self.device)
+            if isinstance(config, ModelRollouts)
+            else Batches(agent, config, self.policy.scaling, buffer, self._sampler(), self.device)
         )
         self.learner = Learner(
             agent, self.batches, updates=plan.updates, seed=seed, device=self.device
@@ -178,11 +182,13 @@ class Training:
         }
         metadata: dict[str, Any] = {**self.summary(), "update": self.update, "curve": self.curve}
         metadata |= {"recent": self._recent, "is_scheduled": self.batches.is_scheduled}
-        return State(arrays, metadata)
+        return State(arrays | self.batches.save(), metadata)
 
     def _resume(self, saved: State) -> None:
         tensors = {name: torch.from_numpy(array) for name, array in saved.arrays.items()}
         self.learner.load_state_dict({name: tensors[name] for name in self.learner.state_dict()})
+        with self.learner.running(self.plan.threads):
+            self.batches.resume(saved.arrays)
         self.update, self.diverged_at = saved.metadata["update"], saved.metadata["diverged_at"]
         self.curve, self._recent = saved.metadata["curve"], saved.metadata["recent"]
         self.batches.is_scheduled = saved.metadata["is_scheduled"]

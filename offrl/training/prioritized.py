@@ -38,7 +38,7 @@ class PrioritizedSampler(UniformSampler):
             self._assign(part, self.highest.expand(len(part)))
         super().set_visible(rows)
 
-    def draw(self, count: int, noise: Noise, progress: Tensor) -> tuple[Tensor, Tensor]:
+    def draw(self, count: int, noise: Noise, progress: Tensor) -> tuple[Tensor, Tensor | None]:
         levels = self.tree.split(self.sizes)
         # Each level has a draw of its own, in (0, 1], so rounding cannot lead into an empty node.
         shares = 1 - noise.uniform(len(levels), count, 1)
@@ -49,12 +49,14 @@ class PrioritizedSampler(UniformSampler):
             child = torch.searchsorted(totals, share * totals[:, -1:])
             nodes = child.squeeze(1).add(nodes, alpha=FAN_OUT)
         priorities = levels[-1].index_select(0, nodes)
+        if not self.settings.beta:
+            return nodes, None
         beta = self.settings.beta + (1 - self.settings.beta) * progress
         return nodes, (priorities.amin() / priorities) ** beta
 
     def learn_from(self, rows: Tensor, td_error: Tensor) -> None:
         # A diverging critic must not break the tree before the run is stopped.
-        error = td_error.abs().nan_to_num(1e20, posinf=1e20)
+        error = td_error.abs().nan_to_num(1e20, posinf=1e20).clamp(min=self.settings.floor)
         priorities = (error + self.settings.epsilon) ** self.settings.alpha
         torch.maximum(self.highest, priorities.amax(), out=self.highest)
         self._assign(rows, priorities)

@@ -7,7 +7,7 @@ import torch
 import offrl
 from offrl.algorithms.registry import built_in_names, check_fit, find_algorithm
 from offrl.blocks.learning import Target
-from offrl.blocks.networks import TwinCritic
+from offrl.blocks.networks import MLP
 from offrl.core.errors import UserError
 from offrl.policies.onnx_format import OnnxPolicy, onnx_bytes
 from offrl.policies.policy import Policy
@@ -28,6 +28,9 @@ from tests.helpers import (
 
 SPECS = {"uneven": UNEVEN, "discrete": DISCRETE, "tabular": TABULAR}
 
+MODEL_BASED = ("mopo", "mobile")
+SHORT_ROLLOUTS = {"rollout_starts": 20, "rollout_period": 5, "model_updates": 1}
+
 
 def fits(name, spec):
     try:
@@ -44,6 +47,9 @@ CASES = {
     if fits(name, spec)
 } | {
     "bcq-reused": ("bcq", UNEVEN, {"reuse_generative_model": True, "vae_updates": 5}),
+    "sac-n": ("edac", UNEVEN, {"eta": 0}),
+    "td7-uneven": ("td7", UNEVEN, {"target_period": 5}),
+    **{f"{name}-uneven": (name, UNEVEN, SHORT_ROLLOUTS) for name in MODEL_BASED},
     "dqn-hard-double": ("dqn", DISCRETE, {"target": "double", "target_period": 3}),
 }
 
@@ -72,6 +78,8 @@ def start(request):
 def hardest(start):
     """Prioritized and growing replay, where the algorithm allows them."""
     policy = start().policy
+    if policy.recipe.algorithm in MODEL_BASED:
+        return {"n_step": 2}
     growing = None if policy.config.pretraining_updates else 50
     critic = {"prioritized": True, "n_step": 2} if policy.agent.estimates else {}
     return {**critic, "grows_from": growing}
@@ -108,8 +116,8 @@ def test_targets_start_equal_and_twins_unequal(start):
             assert all(
                 map(torch.equal, module.network.parameters(), module.followed[0].parameters())
             )
-        if isinstance(module, TwinCritic):
-            assert not torch.equal(*module.layers[0].weight)
+        if isinstance(module, MLP) and module.members:
+            assert not torch.equal(*module.layers[0].weight[:2])
 
 
 def test_each_row_gets_its_own_action_in_range(start):
@@ -154,7 +162,13 @@ def test_rows_with_no_weight_teach_nothing(start):
     assert all(map(torch.equal, before, trainable))
 
 
-@pytest.mark.parametrize("name", built_in_names())
+@pytest.mark.parametrize("name", MODEL_BASED)
+def test_a_model_never_sees_a_growing_buffers_future(name):
+    with pytest.raises(UserError, match="cannot learn online or from a growing buffer"):
+        offrl.fit(name, random_buffer(UNEVEN, grows_from=10))
+
+
+@pytest.mark.parametrize("name", sorted(set(built_in_names()) - set(MODEL_BASED)))
 def test_it_works_as_a_behavior(name):
     algorithm = find_algorithm(name)
     sizes = dict.fromkeys({"hidden", "vae_hidden"} & algorithm.Config.model_fields.keys(), (8,))
