@@ -4,7 +4,6 @@ import sys
 # In the order in which `dvc repro` needs them. The first is imported before any stage is forked.
 _PRELOADED = (
     "offrl.pipeline.cli.preload",
-    "pandas",
     "offrl.pipeline.stages.report",
     "offrl.pipeline.tracking.tracker",
     "mlflow.store.tracking.sqlalchemy_store",

@@ -13,8 +13,9 @@ from offrl.core.errors import UserError
 from offrl.reporting.curves import paper_figure
 from offrl.reporting.figures import dataset_figure, pairs_figure
 from offrl.reporting.picks import units_of
-from offrl.reporting.study import MAIN_METRICS, RUN, DatasetProfile, Study
+from offrl.reporting.study import MAIN_METRICS, DatasetProfile, Study
 from offrl.reporting.sweeps import sweep_figure
+from offrl.reporting.verdicts import RUN
 
 
 def plot_curves(results: pd.DataFrame, data: Buffer | Mapping[str, Buffer]) -> Figure:

@@ -12,7 +12,8 @@ from offrl.reporting.statistics import (
     normalised,
     probability_of_improvement,
 )
-from offrl.reporting.study import RUN, Study
+from offrl.reporting.study import Study
+from offrl.reporting.verdicts import RUN
 
 ENOUGH_RUNS = 5  # with fewer for each dataset, bootstrap intervals come out too narrow
 

@@ -1,25 +1,29 @@
 """The BCQ paper's figure: returns, estimates and true values over training."""
 
+import math
 from typing import Any
 
 import pandas as pd
 from matplotlib import rc_context
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from offrl.reporting.drawing import GREY, STYLE, fit_values, panels_for, wrapped
-from offrl.reporting.study import RUN, Study
+from offrl.reporting.drawing import GREY, STYLE, Drawing, fit_values, two_panels, wrapped
+from offrl.reporting.study import Study
 from offrl.reporting.styles import agent_styles
+from offrl.reporting.verdicts import RUN
 
 Styles = dict[str, dict[str, Any]]  # of lines, by their label
 
 
 @rc_context(STYLE)
-def paper_figure(study: Study) -> Figure:
+def paper_figure(study: Study) -> Drawing:
     """Return above, and estimate against true value below. Bands span the runs."""
-    figure, panels = panels_for(len(study.columns))
+    across = 2 * min(len(study.columns), 3)  # the legend's entries in a row
+    figure, panels = two_panels(
+        len(study.columns), 0.1 + 0.22 * math.ceil((len(study.agents) + 4) / across)
+    )
     styles = {
         agent: {**look._asdict(), "ms": 3} for agent, look in agent_styles(study.agents).items()
     }
@@ -35,9 +39,11 @@ def paper_figure(study: Study) -> Figure:
         else:
             _fqe_scores(above, results, styles)
             legend |= _values(below, results, "fqe_pair_value", "FQE, same pairs", styles)
-    handles = [Line2D([], [], label=wrapped(label), **style) for label, style in legend.items()]
-    across = int(figure.get_figwidth() / 1.6)
-    figure.legend(handles=handles, loc="outside upper center", ncols=across, frameon=False)
+    handles = [
+        Line2D([], [], label=label if len(label) < 19 else f"{label[:17]}…", **style)
+        for label, style in legend.items()
+    ]
+    figure.legend(handles=handles, loc="upper center", ncols=across, frameon=False)
     return figure
 
 
@@ -55,8 +61,8 @@ def _fqe_scores(axes: Axes, results: pd.DataFrame, styles: Styles) -> None:
         return _curves(axes, results, "fqe_value", styles)
     places, agents = pd.factorize(results["agent"])
     _curves(axes, results.assign(update=places), "fqe_value", styles)
-    names = [name if len(name) <= 12 else f"{name[:11]}…" for name in agents]
-    axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
+    names = [name if len(name) <= 9 else f"{name[:8]}…" for name in agents]
+    axes.set_xticks(range(len(names)), names, rotation=25, ha="right", fontsize=8)
     axes.set_xlim(-0.5, len(names) - 0.5)
 
 

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import pandas as pd
 from matplotlib import rc_context
-from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from offrl.reporting.drawing import GREY, STYLE, fit_values, panels_for
+from offrl.reporting.drawing import GREY, STYLE, Drawing, fit_values
 from offrl.reporting.numbers import number
 
 _COLOUR = "#0072B2"
@@ -32,22 +31,23 @@ class FineTune(NamedTuple):
 
 
 @rc_context(STYLE)
-def fine_tune_figure(fine_tune: FineTune) -> Figure:
+def fine_tune_figure(fine_tune: FineTune) -> Drawing:
     join = fine_tune.offline[-1]["update"] if fine_tune.offline else 0
     online = [row | {"update": join + row["update"]} for row in fine_tune.online]
     curve = pd.DataFrame([*fine_tune.offline, *online])
     curve = curve.reindex(columns=["update", "return", "value_estimate", "true_value"])
-    figure, [(above, below)] = panels_for(1)
-    above.plot("update", "return", "o-", data=curve, color=_COLOUR, ms=3)
-    below.plot("update", "value_estimate", "o-", data=curve, color=_COLOUR, ms=3, label="estimate")
-    below.plot("update", "true_value", ":", data=curve, color=_COLOUR, label="true value")
-    above.set(ylabel="return")
-    below.set(xlabel="offline updates, then online steps", ylabel="value")
-    below.legend(frameon=False)
-    fit_values(below, curve["value_estimate"], curve["true_value"])
-    for axes in (above, below):
+    figure = Drawing(2, 2.8)
+    (returns,), (values,) = (figure.panels(tile, title=0.15) for tile in range(2))
+    returns.plot("update", "return", "o-", data=curve, color=_COLOUR, ms=3)
+    values.plot("update", "value_estimate", "o-", data=curve, color=_COLOUR, ms=3, label="estimate")
+    values.plot("update", "true_value", ":", data=curve, color=_COLOUR, label="true value")
+    returns.set(ylabel="return")
+    values.set(ylabel="value")
+    values.legend(frameon=False)
+    fit_values(values, curve["value_estimate"], curve["true_value"])
+    for axes in (returns, values):
         axes.axvline(join, color=GREY, linewidth=0.8)
-        axes.set_xlim(left=0)
+        axes.set(xlabel="offline updates, then online steps", xlim=(0, None))
         axes.xaxis.set(major_locator=MaxNLocator(5), major_formatter=EngFormatter(sep=""))
-    above.text(join, 1, " online", transform=above.get_xaxis_transform(), color=GREY, va="bottom")
+        axes.text(join, 1, " online", transform=axes.get_xaxis_transform(), color=GREY, va="bottom")
     return figure

@@ -5,24 +5,33 @@ from typing import NamedTuple
 
 from offrl.core.settings import POLICY_VALUE
 from offrl.reporting.numbers import Table
-from offrl.reporting.study import RUN, Study
-from offrl.reporting.verdicts import MEANINGS
+from offrl.reporting.study import Study
+from offrl.reporting.verdicts import MEANINGS, RUN
 
 _COLUMNS = {
-    "Behavior": "The noise-free return of the policy that made the data: the snapshot that was "
-    "rolled out, or the last one of a replay.",
+    "Return": "The sum of an episode's rewards in the simulator, without exploration noise. "
+    "Returns are not discounted and values are, so the two are on different scales.",
+    "Behavior": "The return of the policy that made the data: the snapshot that was rolled out or, "
+    "for a replay, the mean over the second half of its snapshots.",
     "Logged": "The mean sum of rewards of the dataset's own episodes.",
     "D4RL score": "From random (0) to expert (100). Its references were set on older versions of "
     "these environments.",
-    "Best snapshot": "Picked with the simulator's help, so it is not an offline result.",
+    "Best snapshot": "The highest return among a run's snapshots, averaged over the runs. It is "
+    "picked with the simulator's help, so it is not an offline result.",
     "FQE value": "An estimate, from the data alone, of the discounted value at the logged start "
     "states, with the agent's own γ.",
     "Action distance": "How far the policy's actions are from the logged ones, in half action "
     "ranges; for discrete actions, the share that differ.",
+    "Estimate": "What the agent's own critic expects: the discounted return after a sample of the "
+    "data's state-action pairs.",
     "True value": "The discounted return that the policy really gets after the state-action pairs "
     "whose value its critic estimated.",
     "Bias": "The estimate less the true value.",
 }
+_TREND = (
+    "How far the estimate would move if training went on for as long again, at its rate over the "
+    "last third; ± one standard error. It has settled if that is within 20% of the true value."
+)
 
 
 class Note(NamedTuple):
@@ -36,6 +45,7 @@ def table_notes(study: Study, tables: list[Table]) -> list[Note]:
     return [
         Note("Intervals", _intervals(study)),
         *(Note(column, text) for column, text in _COLUMNS.items() if column in columns),
+        *[Note("Trend", _TREND)] * any("trend" in v.figures for v in study.verdicts.values()),
         *_caveats(study),
         *(Note(word, meaning) for word, meaning in MEANINGS.items() if word in verdicts),
     ]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
+from scipy import special  # `scipy.stats` takes half a second longer to import
 
 from offrl.core.buffer import Array
 
@@ -28,16 +28,32 @@ def normalised(returns: Any, low: float, high: float) -> Any:
 def mean_interval(values: Array) -> Estimate:
     """Student's 95% interval, which one value does not have."""
     count, mean = len(values), float(np.mean(values))
-    half = math.nan if count < 2 else stats.t.ppf(0.975, count - 1) * stats.sem(values)
+    half = (
+        math.nan
+        if count < 2
+        else special.stdtrit(count - 1, 0.975) * math.sqrt(values.var(ddof=1) / count)
+    )
     return Estimate(mean, mean - half, mean + half)
+
+
+def differ(first: Array, second: Array) -> bool:
+    """By Welch's test at 95%, for at least two values each."""
+    variances = np.array([values.var(ddof=1) / len(values) for values in (first, second)])
+    gap = abs(first.mean() - second.mean())
+    if not variances.sum():
+        return bool(gap)
+    freedom = variances.sum() ** 2 / (variances**2 / [len(first) - 1, len(second) - 1]).sum()
+    return bool(gap > special.stdtrit(freedom, 0.975) * math.sqrt(variances.sum()))
 
 
 def interquartile_mean(tasks: Sequence[Array]) -> Estimate:
     """The mean of the middle half of all runs, with a 95% stratified bootstrap interval."""
     rng = np.random.default_rng(0)
     resampled = np.concatenate([_resample(runs, rng) for runs in tasks], axis=1)
+    quarter = resampled.shape[1] // 4
+    middle = slice(quarter, resampled.shape[1] - quarter)
     return _estimate(
-        stats.trim_mean(np.concatenate(tasks), 0.25), stats.trim_mean(resampled, 0.25, 1)
+        np.sort(np.concatenate(tasks))[middle].mean(), np.sort(resampled)[:, middle].mean(1)
     )
 
 

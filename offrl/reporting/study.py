@@ -12,8 +12,8 @@ from offrl.datasets.summary import DatasetSummary, action_coverage, describe_act
 from offrl.reporting.decisions import Decision
 from offrl.reporting.fine_tunes import FineTune
 from offrl.reporting.sweeps import Sweep
+from offrl.reporting.verdicts import RUN, Verdict, verdict
 
-RUN = ["dataset", "agent", "seed"]
 # Always among the results' columns, even where nothing could measure them.
 MAIN_METRICS = ["return", "value_estimate", "true_value", "value_bias"]
 
@@ -36,6 +36,7 @@ class DatasetProfile:
     behavior_curve: dict[float, float] | None = None
 
     action_names: tuple[str, ...] = ()
+    origin: str = ""  # how it was made, in words
 
     @classmethod
     def of(
@@ -91,7 +92,34 @@ class Study:
         return self.results[self.results["diverged_at"].isna()].groupby(RUN, sort=False).tail(1)
 
     def cell(self, table: pd.DataFrame, column: str, agent: str) -> pd.DataFrame:
-        return table[table["dataset"].isin(self.columns[column]) & (table["agent"] == agent)]
+        """The rows of one of this study's tables."""
+        if id(table) not in self._places:
+            self._places[id(table)] = table, table.groupby(["dataset", "agent"]).indices
+        places = self._places[id(table)][1]
+        rows = [row for name in self.columns[column] for row in places.get((name, agent), ())]
+        return table.iloc[rows]
+
+    @cached_property
+    def _places(self) -> dict[int, tuple[pd.DataFrame, Any]]:
+        return {}
+
+    @cached_property
+    def verdicts(self) -> dict[tuple[str, str], Verdict]:
+        """By column and agent."""
+
+        def of(*cell: str) -> Verdict:
+            aims = self.cell(self.runs, *cell)["estimates"].dropna()
+            return verdict(self.cell(self.results, *cell), aims.iloc[0] if len(aims) else None)
+
+        return {
+            (column, agent): of(column, agent) for column in self.columns for agent in self.agents
+        }
+
+    def returns(self, column: str, agent: str) -> Array:
+        """The independent units: replicate datasets if there are several, and else seeds."""
+        last = self.cell(self.last, column, agent).dropna(subset="return")
+        by_dataset = last.groupby("dataset")["return"].mean()
+        return (by_dataset if len(by_dataset) > 1 else last["return"]).to_numpy()
 
     def env(self, column: str) -> str | None:
         return self.datasets[self.columns[column][0]].summary["env"]

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from matplotlib import rc_context
-from matplotlib.figure import Figure
 
 from offrl.reporting.drawing import STYLE, Drawing
 from offrl.reporting.numbers import Table, filled
@@ -64,12 +63,11 @@ class Sweep:
 
 
 @rc_context(STYLE)
-def sweep_figure(runs: pd.DataFrame, settings: list[str], units: Units) -> Figure:
+def sweep_figure(runs: pd.DataFrame, settings: list[str], units: Units) -> Drawing:
     """A panel for each setting: a dot for each run, and a line through their means."""
-    across = min(len(settings), 3)
-    figure = Drawing((3.6 * across, 2.8 * math.ceil(len(settings) / across)), layout="constrained")
+    figure = Drawing(len(settings), 2.9)
     for index, name in enumerate(settings):
-        axes = figure.add_subplot(math.ceil(len(settings) / across), across, index + 1)
+        (axes,) = figure.panels(index, below=0.25)
         own = runs.dropna(subset=name)
         is_number = pd.to_numeric(own[name], errors="coerce").notna().all()
         own = own.sort_values(name, key=pd.to_numeric) if is_number else own
@@ -80,10 +78,10 @@ def sweep_figure(runs: pd.DataFrame, settings: list[str], units: Units) -> Figur
                 axes.plot(places + shift, heights, "o", color=colour, ms=3.5, alpha=0.45, mew=0)
                 means = heights.groupby(places).mean()
                 axes.plot(np.array(means.index) + shift, means, color=colour, label=label)
-        step, is_long = math.ceil(len(values) / 8), sum(map(len, values[:8])) > 28
-        labels = [value[:16] for value in values[::step]]
+        step, is_long = math.ceil(len(values) / 8), sum(map(len, values[:8])) > 24
+        labels = [value[:10] for value in values[::step]]
         axes.set_xticks(
-            range(0, len(values), step), labels, rotation=30 * is_long, parse_math=False
+            range(0, len(values), step), labels, rotation=25 * is_long, parse_math=False
         )
         axes.set_xlabel(name, parse_math=False)
         axes.set(ylabel=units.measure, xlim=(-0.5, len(values) - 0.5))

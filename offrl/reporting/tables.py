@@ -3,12 +3,10 @@
 import math
 from typing import Any
 
-import pandas as pd
-
 from offrl.reporting.numbers import Table, filled, number
 from offrl.reporting.statistics import Estimate, mean_interval, normalised
-from offrl.reporting.study import RUN, Study, mean_of
-from offrl.reporting.verdicts import verdict
+from offrl.reporting.study import Study, mean_of
+from offrl.reporting.verdicts import RUN
 
 WORDS = (
     "Dataset",
@@ -56,8 +54,8 @@ def main_tables(study: Study) -> list[Table]:
 def _row(study: Study, column: str, agent: str) -> dict[str, str]:
     last, runs = study.cell(study.last, column, agent), study.cell(study.runs, column, agent)
     results, references = study.cell(study.results, column, agent), study.reference_returns(column)
-    estimates = runs["estimates"].dropna()
-    word = verdict(results, estimates.iloc[0] if len(estimates) else None)
+    returns = study.returns(column, agent)
+    word = study.verdicts[column, agent].word
     if word == "diverged":
         word += f" ({runs['diverged_at'].notna().sum()} of {len(runs)})"
     # Alone, FQE is too often wrong to be shown, and the logged return is not on its scale.
@@ -66,7 +64,7 @@ def _row(study: Study, column: str, agent: str) -> dict[str, str]:
     return {
         "Dataset": column,
         "Agent": agent,
-        "Return": _interval(last, "return"),
+        "Return": with_interval(mean_interval(returns)) if len(returns) else "",
         "Behavior": number(study.behavior_return(column)),
         "Logged": number(study.logged_return(column)) * simulated,
         "D4RL score": number(normalised(mean_of(last, "return"), *references))
@@ -83,11 +81,3 @@ def _row(study: Study, column: str, agent: str) -> dict[str, str]:
         "Extrapolation error": number(mean_of(last, "extrapolation_error")),
         "Verdict": word,
     }
-
-
-def _interval(last: pd.DataFrame, name: str) -> str:
-    if math.isnan(mean_of(last, name)):
-        return ""
-    # Runs on one replicate share its luck, so replicates are the independent units.
-    units = last.groupby("dataset")[name].mean() if last["dataset"].nunique() > 1 else last[name]
-    return with_interval(mean_interval(units.to_numpy()))

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from itertools import groupby
 
 from tabulate import tabulate
 
@@ -46,12 +47,34 @@ def as_markdown(study: Study, tables: list[Table]) -> str:
 
 
 def as_latex(study: Study, tables: list[Table]) -> str:
-    """Bare tabulars, whose cells tabulate escapes. The notes are comments, for a caption."""
-    tables = [_brief(table) for table in tables]
+    """Tabulars that fit a page of one column. The notes are comments, for a caption."""
+    tables = [_brief(t, "FQE TD error", *["Action distance"] * ("Return" in t[0])) for t in tables]
     notes = [headline(study), *(f"{term}: {text}" for term, text in table_notes(study, tables))]
-    body = "\n".join(_text(table, "latex_booktabs") for table in tables)
-    body = re.sub(r"(?<= )-(?=\d)", "$-$", body).replace("±", r"$\pm$")
-    return "".join(f"% {' '.join(note.split())}\n" for note in notes) + body
+    return "".join([*(f"% {' '.join(note.split())}\n" for note in notes), *map(_tabular, tables)])
+
+
+def _tabular(table: Table) -> str:
+    """Each dataset heads its rows, with the figures that they share."""
+    shared = ("Behavior", "Logged")
+    keys = [key for key in table[0] if key not in ("Dataset", *shared)]
+    wrapping = r"p{0.15\linewidth}"
+    kinds = "".join(wrapping if key in WORDS else "r" for key in keys)
+    heads = (r"\shortstack[r]{" + key.replace(" ", r"\\") + "}" for key in keys)
+    lines = [r"\toprule", " & ".join(heads) + r" \\"]
+    for dataset, group in groupby(table, lambda row: row["Dataset"]):
+        rows = list(group)
+        about = [f"{key.lower()} {rows[0][key]}" for key in shared if rows[0].get(key)]
+        title = _tex(dataset + f" ({', '.join(about)})" * bool(about))
+        lines += [r"\midrule", rf"\multicolumn{{{len(keys)}}}{{l}}{{\emph{{{title}}}}} \\"]
+        lines += [" & ".join(_tex(row[key]) for key in keys) + r" \\" for row in rows]
+    start = rf"{{\footnotesize\setlength{{\tabcolsep}}{{3pt}}\begin{{tabular}}{{{kinds}}}"
+    return "\n".join([start, *lines, r"\bottomrule", r"\end{tabular}}", ""])
+
+
+def _tex(text: str) -> str:
+    """For names, whose only special character is the underscore, and for our own numbers."""
+    text = re.sub(r"(?:^|(?<= ))-(?=\d)", "$-$", text)
+    return text.replace("_", r"\_\allowbreak{}").replace("±", r"$\pm$")
 
 
 def _brief(table: Table, *also_hidden: str) -> Table:

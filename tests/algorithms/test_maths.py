@@ -174,6 +174,78 @@ def test_cql():
     assert losses["policy_loss"] == approx(2 * LOG_NORMAL - 2 + 0.002 * 0.5 / 0.251**2, rel=1e-5)
 
 
+@pytest.mark.parametrize(("floor", "counted"), [(-math.inf, (2, 5)), (3.0, (3, 5))])
+def test_cal_ql_stops_pushing_the_policys_actions_down_at_the_return_to_go(floor, counted):
+    agent = make_agent("cal_ql", CONTINUOUS, **SMALL, **STILL)
+    twins(agent, online=(2.0, 5.0), target=(6.0, 4.0))
+    constant(agent.actor.network, 0.0, 0.0, 0.0, 0.0)
+    losses = losses_of(agent, batch(extras={"return_to_go": torch.full((2,), floor)}))
+    gaps = [
+        math.log((4 * math.exp(value) + 4 * math.pi * math.exp(own)) / 3) - value
+        for value, own in zip((2, 5), counted, strict=True)
+    ]
+    assert losses["conservative_loss"] == approx(5 * sum(gaps), rel=1e-5)
+
+
+def linear(network, *weights):
+    """Each member gives weights·input, through one hidden unit that stays positive."""
+    first, last = network.layers
+    with torch.no_grad():
+        first.weight.copy_(torch.tensor(weights)[:, None]), first.bias.fill_(100)
+        last.weight.fill_(1), last.bias.fill_(-100)
+
+
+@pytest.mark.parametrize(("third", "cosines"), [((2.0, 0), 1), ((-2.0, 0), -1), ((1.0, 1), 2**0.5)])
+def test_edac_penalises_critics_whose_slopes_agree(third, cosines):
+    agent = make_agent("edac", CONTINUOUS, hidden=(1,), critics=3, **STILL)
+    linear(agent.critics, *([0.0] * 5 + list(slope) for slope in ((1, 0), (0, 3), third)))
+    # Each pair counts twice, and the sum is divided by N − 1.
+    assert losses_of(agent, batch())["diversity_loss"] == approx(2 * cosines / 2, rel=1e-5)
+
+
+@pytest.mark.parametrize("unsure", [0.0, 2.0])
+@pytest.mark.parametrize("name", ["mopo", "mobile"])
+def test_mopo_and_mobile_pay_less_where_the_models_are_unsure(name, unsure):
+    agent = make_agent(name, CONTINUOUS, hidden=(1,), gamma=0.5, penalty=1.5, **STILL)
+    constant(agent.critics, [0.0], [0.0]), constant(agent.actor.network, 0.0, 0.0, 0.0, 0.0)
+    linear(agent.critics_target.network, [4.0] + [0] * 6, [8.0] + [0] * 6)
+    # The lower target values are 4 − u, 4 and 4 + u, whose standard deviation is u.
+    by_model = (1 + unsure / 4 * torch.tensor([-1.0, 0, 1]))[:, None].expand(2, 3, 5)
+    extras = {"uncertainty": torch.full((2,), unsure), "model_observations": by_model}
+    next_value = 4 - (name == "mopo") * 0.2 * 2 * LOG_NORMAL
+    expected = [1 + 0.5 * next_value - 1.5 * unsure, 1 - 1.5 * unsure]
+    assert -agent.update(batch(extras=extras), ZeroNoise()).td_error.numpy() == approx(
+        expected, rel=1e-4
+    )
+
+
+ONLY_TWO = DISCRETE.model_copy(update={"allowed_by": (None, None, ())})
+
+
+@pytest.mark.parametrize(("spec", "allowed", "next_value"), [(DISCRETE, 3, 6), (ONLY_TWO, 2, 8)])
+def test_discrete_cql(spec, allowed, next_value):
+    agent = make_agent("discrete_cql", spec, **SMALL, alpha=2)
+    constant(agent.q, 1.0, 2.0, 3.0), constant(agent.q_target.network, 9.0, 8.0, 6.0)
+    losses = losses_of(agent, batch((0, 0)))
+    assert losses["critic_loss"] == approx((0.5 * next_value) ** 2 / 2)
+    expected = math.log(sum(map(math.exp, range(1, allowed + 1)))) - 1
+    assert losses["conservative_loss"] == approx(2 * expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(("spec", "allowed"), [(DISCRETE, 3), (ONLY_TWO, 2)])
+def test_discrete_iql(spec, allowed):
+    agent = make_agent("discrete_iql", spec, **SMALL, lr=1e-12, beta=1)
+    constant(agent.critics, [2.0, 0, 0], [5.0, 0, 0]), constant(agent.actor, 0.0, 0.0, 0.0)
+    (
+        constant(agent.critics_target.network, [6.0, 0, 0], [4.0, 0, 0]),
+        constant(agent.state_critic, 2.0),
+    )
+    losses = losses_of(agent, batch((0, 0)))
+    assert losses["value_loss"] == approx(0.7 * 2**2)
+    assert losses["policy_loss"] == approx(math.exp(2) * math.log(allowed), rel=1e-5)
+    assert losses["critic_loss"] == approx((0 + 3**2 + 1 + 4**2) / 2)
+
+
 def table_row(state, action, reward, following):
     states = one_hot(torch.tensor([state, following]), 6)
     return Batch(

@@ -113,3 +113,47 @@ def test_bfloat16_is_really_used_and_stays_close(monkeypatch):
 @pytest.mark.parametrize("change", [{"lmbda": 1.0}, {"kl_weight": 1.0}, {"phi": 0.06}])
 def test_control_other_settings_miss(change):
     assert largest_error("bcq", **change) > TOLERANCE
+
+
+def largest_error_by_our_names(name, kernel="float32", **settings):
+    record = np.load(Path(__file__).parents[1] / "recorded_updates" / f"{name}.npz")
+
+    def under(folder, number=...):
+        keys = [key for key in record if key.startswith(folder)]
+        return {key.partition("/")[2]: torch.tensor(record[key][number]).float() for key in keys}
+
+    agent, errors = make_agent(name, CONTINUOUS, **SETTINGS_BY_OUR_NAMES[name] | settings), []
+    unloaded = agent.load_state_dict(under("before"), strict=False)
+    assert all("adam" in key or "range" in key for key in unloaded.missing_keys)
+    use_kernel(agent, kernel)
+    for number in range(10):
+        batch, noise = (
+            Batch(**under("batch", number)),
+            ScriptedNoise(*under("noise", number).values()),
+        )
+        losses, td_error = agent.update(batch, noise)
+        if agent.delay and (number + 1) % agent.delay == 0:
+            agent.delayed_update(batch, noise)
+        if agent.period and (number + 1) % agent.period == 0:
+            agent.periodic_update()
+        found = losses | {"priority": td_error.clamp(min=1) ** 0.4}
+        errors += [
+            (found[key] - x).abs().max().item() for key, x in under("expected", number).items()
+        ]
+    state = agent.state_dict()
+    return max(*errors, *((state[key] - x).abs().max() for key, x in under("after").items()))
+
+
+SETTINGS_BY_OUR_NAMES = {
+    "td7": {"hidden": (12, 12), "lr": 1e-3, "target_period": 4},
+    "edac": {"hidden": (12, 12, 12), "critics": 3, "actor_lr": 1e-3, "critic_lr": 1e-3},
+}
+
+
+@pytest.mark.parametrize("kernel", ["float32", "float32-onednn"])
+@pytest.mark.parametrize(
+    ("name", "control"), [("td7", {"cloning_weight": 0.2}), ("edac", {"eta": 1.5})]
+)
+def test_td7_and_edac_match_the_reference_code(name, control, kernel):
+    assert largest_error_by_our_names(name, kernel) < TOLERANCE
+    assert largest_error_by_our_names(name, kernel, **control) > 10 * TOLERANCE

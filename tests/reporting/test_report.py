@@ -11,11 +11,13 @@ from offrl.core.settings import POLICY_VALUE
 from offrl.datasets.summary import action_coverage, summarise
 from offrl.reporting import tables
 from offrl.reporting.aggregates import aggregates
+from offrl.reporting.answers import answers
 from offrl.reporting.curves import paper_figure
 from offrl.reporting.decisions import Decision
 from offrl.reporting.page import report_files
 from offrl.reporting.statistics import (
     Estimate,
+    differ,
     interquartile_mean,
     mean_interval,
     probability_of_improvement,
@@ -74,10 +76,12 @@ def cell(estimates, earlier=None, truth=100.0, error=1.0, diverged_at=None):
         ("overestimates", cell([0, 0], truth=-100.0), POLICY_VALUE),
         ("underestimates", cell([50, 55, 60]), POLICY_VALUE),
         ("still rising", cell([50, 55, 60], earlier=30), POLICY_VALUE),
-        ("still rising", cell([100, 100], earlier=70), POLICY_VALUE),
-        ("calibrated", cell([100, 100], earlier=80), POLICY_VALUE),
+        ("still rising", cell([90, 90], earlier=70), POLICY_VALUE),
+        ("still rising", cell([50, 55, 60], earlier=30), "a lower bound"),
+        ("overshooting", cell([105, 110], earlier=90), POLICY_VALUE),
+        ("calibrated", cell([100, 100], earlier=95), POLICY_VALUE),
         ("overestimates", cell([200, 200], earlier=70), POLICY_VALUE),
-        ("still falling", cell([100, 100], earlier=130), POLICY_VALUE),
+        ("still falling", cell([110, 110], earlier=130), POLICY_VALUE),
         ("still falling", cell([-50, -55], earlier=-30, truth=-100.0), POLICY_VALUE),
         ("conservative by design", cell([50, 55, 60]), "a lower bound"),
         ("diverged", cell([100], diverged_at=70), POLICY_VALUE),
@@ -89,12 +93,37 @@ def cell(estimates, earlier=None, truth=100.0, error=1.0, diverged_at=None):
     ],
 )
 def test_verdicts(word, results, aim):
-    assert verdict(results, aim) == word
+    assert verdict(results, aim).word == word
+
+
+@pytest.mark.parametrize(("scatter", "word"), [(0, "calibrated"), (15, "too noisy to say")])
+def test_an_estimate_that_jumps_about_has_not_settled(scatter, word):
+    values = 100 + scatter * (-1) ** np.arange(10)
+    rows = cell([100] * 5).assign(seed=0, update=range(1, 11), value_estimate=values)
+    assert verdict(rows.assign(value_bias=values - 100), POLICY_VALUE).word == word
+
+
+@pytest.mark.parametrize(
+    ("spread", "words"), [(1, "more than the noise"), (900, "within the noise")]
+)
+def test_the_opening_sentence(spread, words):
+    study = study_of({"d": "d"}, {"bcq": 100.0, "ddpg": 900.0})
+    rows = study.results
+    rows["return"] += 500 * (rows["agent"] == "bcq") + spread * (2 * rows["seed"] - 1)
+    (answer,) = answers(study).values()
+    assert answer.startswith("bcq did best, with a return of 1,500") and words in answer
+    assert "Its critic can be believed (100 for a true 100" in answer
+
+
+def test_welchs_test():
+    for first, second in np.random.default_rng(0).normal([[0], [2]], [[1], [2]], (100, 2, 4)):
+        expected = stats.ttest_ind(first, second[:3], equal_var=False).pvalue < 0.05
+        assert differ(first, second[:3]) == expected
 
 
 def test_a_replicate_with_a_shorter_run_counts_in_the_verdict():
     short = cell([900, 900]).assign(dataset="short", update=lambda table: table["update"] // 2)
-    assert verdict(pd.concat([cell([110, 110]), short]), POLICY_VALUE) == "overestimates"
+    assert verdict(pd.concat([cell([110, 110]), short]), POLICY_VALUE).word == "overestimates"
 
 
 def test_an_agent_keeps_its_look_whatever_else_is_in_the_report():
@@ -197,8 +226,9 @@ def test_users_text_stays_text_and_the_page_needs_no_other_file():
     files = report_files(study)
     page = files["index.html"].decode()
     assert "<script" not in page and "&lt;script&gt;" in page and "too few seeds" in page
-    assert page.count("src=") == page.count('src="data:') == 5 and "href=" not in page
-    assert rb"a\_b" in files["table.tex"] and rb"x\_y" in files["table.md"]
+    assert page.count("src=") == page.count('src="data:') == 8
+    assert page.count("href=") == page.count('href="#dataset-')
+    assert rb"a\_\allowbreak{}b" in files["table.tex"] and rb"x\_y" in files["table.md"]
     assert "<b>\n" not in page and rb"\<b\>" in files["table.md"]
     assert all(line[:1] == b"%" for line in files["table.tex"].splitlines() if b"secret" in line)
     for name in ("index.html", "table.md"):
@@ -225,6 +255,4 @@ def test_without_a_simulator_the_decision_leads_and_a_cost_is_a_cost():
         "a: Pick <b>new, for a saving in cost per step of 0.0500 [0.0200, 0.0800]."
     )
     assert "0.250 [0.230, 0.270]" in summary and "FQE" not in summary and "Logged" not in summary
-    assert (
-        page.index("Pick &lt;b&gt;new") < page.index("What did each agent") and "<b>new" not in page
-    )
+    assert page.index("Pick &lt;b&gt;new") < page.index("Cell by cell") and "<b>new" not in page

@@ -1,8 +1,10 @@
 """A job's work folder: its files so far, its last two checkpoints, and at the end its manifest."""
 
+import contextlib
 import json
 import shutil
 import subprocess
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -46,6 +48,19 @@ class JobFolder:
         """Marks the folder as this job's, and as used now."""
         write_atomically(self.path / "settings", settings_digest(job.settings).encode())
 
+    def times(self) -> list[tuple[float | None, float]]:
+        """When it began, reached each update and ended. In results, times would not repeat."""
+        path, found = self.path / "times", []
+        for line in path.read_text().splitlines() if path.exists() else ():
+            with contextlib.suppress(ValueError):  # a kill may have cut it short
+                found.append(tuple(json.loads(line)))
+        return found
+
+    def _note_times(self, times: list[tuple[float | None, float]]) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / "times").open("a") as file:
+            file.writelines(f"{json.dumps(pair)}\n" for pair in times)
+
     def adopt(self, read: Callable[[str], bytes]) -> bool:
         """Takes over a finished result from elsewhere, if it is this very job's, and whole."""
         manifest = read_manifest(read)
@@ -64,6 +79,7 @@ class JobFolder:
 
     def resume(self) -> bytes | None:
         """The newest checkpoint that is undamaged, as are the files that came before it."""
+        self._note_times([(None, time.time())])
         for leftover in self.path.rglob("*.partial"):
             leftover.unlink()
         for path in self._checkpoints():
@@ -81,6 +97,8 @@ class JobFolder:
         return None
 
     def record(self, message: Message) -> None:
+        times = [(point.get("update"), point["time"]) for point in message.metrics]
+        self._note_times([*times, *[(None, time.time())] * message.finished])
         for name, data in message.files.items():
             write_atomically(self.result / name, data)
             self._manifest["files"][name] = digest(data)

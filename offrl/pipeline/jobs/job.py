@@ -103,7 +103,9 @@ def execute(
                 saved = saved or now
                 message.done, message.total = progress.done, progress.total
                 message.files |= progress.files
-                message.metrics += [progress.metrics] if progress.metrics else []
+                message.metrics += [{**progress.metrics, "time": time.time()}] * bool(
+                    progress.metrics
+                )
                 if progress.save and now - saved >= checkpoint_seconds:
                     message.checkpoint, saved = progress.save(), now
                 if message.checkpoint or message.files or now - sent >= 0.5:

@@ -3,7 +3,9 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, NamedTuple
@@ -14,6 +16,7 @@ from offrl.pipeline.jobs.processes import PROCESSES, kill_family, start_child
 
 WORKER_MEMORY = 400_000_000
 CARD_MEMORY = 1_500_000_000  # for a CUDA context, the networks and their graphs
+_TASKS: list[Callable[[], Any]] = []
 
 
 def cores() -> int:
@@ -21,6 +24,19 @@ def cores() -> int:
     import joblib
 
     return joblib.cpu_count()
+
+
+def in_parallel(function: Callable[[Any], Any], items: list[Any]) -> list[Any]:
+    """In forks, so that the items need not be picklable."""
+    if PROCESSES.get_start_method() != "fork":
+        return list(map(function, items))
+    _TASKS[:] = [partial(function, item) for item in items]
+    with ProcessPoolExecutor(min(cores(), len(items), 8), PROCESSES) as pool:
+        return list(pool.map(_task, range(len(items))))
+
+
+def _task(number: int) -> Any:
+    return _TASKS[number]()
 
 
 def automatic_workers(jobs: Sequence[Job], core_count: int) -> int:

@@ -32,7 +32,7 @@ def run(params: Params) -> None:
 
 
 def _records(params: Params) -> Iterator[Record]:
-    datasets = results.read_metadata(layout.REPORTS / "datasets.json")["datasets"]
+    about = results.read_metadata(layout.REPORTS / "datasets.json")
     experiment = params.tracking.experiment
     picks, graph = json.loads((layout.REPORTS / results.SELECTION).read_bytes()), Graph(params)
     estimates = {name: _estimates(name) for name in params.datasets}
@@ -42,7 +42,12 @@ def _records(params: Params) -> Iterator[Record]:
     for run in params.runs():
         record = _with_params(_record(experiment, run.trained, run.evaluated), graph.start(run))
         record = _with_estimate(record, run, estimates[run.dataset], picks.get(run.dataset, {}))
-        yield _with_dataset(record, run.dataset, datasets[run.dataset])
+        shown = {
+            "verdict": about["verdicts"][run.dataset][run.agent][run.variant],
+            "mlflow.runColor": about["colours"][run.agent],
+        }
+        record = record.model_copy(update={"report_tags": record.report_tags | shown})
+        yield _with_dataset(record, run.dataset, about["datasets"][run.dataset])
 
 
 def _with_params(record: Record, start: Start | None, replay: str | None = None) -> Record:
@@ -71,7 +76,7 @@ def _with_estimate(
     tags["selected"] = json.dumps((pick.get("name") or "").partition("@")[0] == run.name)
     metrics = {key: float(text) for key, text in known.items()}
     return record.model_copy(
-        update={"files": files, "estimate_tags": tags, "estimate_metrics": metrics}
+        update={"files": files, "report_tags": tags, "report_metrics": metrics}
     )
 
 
@@ -81,12 +86,28 @@ def _with_dataset(record: Record, name: str, summary: dict[str, Any]) -> Record:
         "digest": summary["md5"],
         "source_type": "local",
         "source": json.dumps({"uri": layout.buffer(name).as_posix()}),
+        "schema": json.dumps({"mlflow_colspec": _columns(summary)}),
         "profile": json.dumps({"num_rows": summary["rows"], "episodes": summary["episodes"]}),
     }
     pairs = layout.REPORTS / "figures" / f"pairs-{summary['column']}.png"
     files = record.files | ({"report/pairs.png": pairs} if pairs.exists() else {})
-    tags = record.tags | ({"env": summary["env"]} if summary["env"] else {})
+    known = {"env": summary["env"], "dataset_source": summary["provenance"].get("source")}
+    tags = record.tags | {name: text for name, text in known.items() if text}
     return record.model_copy(update={"dataset": source, "files": files, "tags": tags})
+
+
+def _columns(summary: dict[str, Any]) -> list[dict[str, Any]]:
+    def column(name: str, space: str) -> dict[str, Any]:
+        vector = {"type": "array", "items": {"type": "float"}}
+        return {"name": name, **({"type": "long"} if space.startswith("Discrete") else vector)}
+
+    return [
+        column("observation", summary["observation"]),
+        column("action", summary["action"]),
+        {"name": "reward", "type": "float"},
+        column("next_observation", summary["observation"]),
+        *({"name": name, "type": "boolean"} for name in ("terminated", "truncated")),
+    ]
 
 
 def _with_report(runs: Iterator[Record]) -> Iterator[Record]:
@@ -96,7 +117,7 @@ def _with_report(runs: Iterator[Record]) -> Iterator[Record]:
     for number, record in enumerate(runs):
         files = record.files | ({} if number else page)
         contents = [content(files[name]) for name in files if name.startswith("report/")]
-        report = digest([contents, record.estimate_tags])
+        report = digest([contents, record.report_tags])
         yield record.model_copy(update={"files": files, "report": report})
 
 
@@ -127,5 +148,6 @@ def _record(experiment: str, trained: Path, evaluated: Path) -> Record:
         files={results.LOSSES: trained / results.LOSSES}
         | {name: evaluated / name for name in (results.CURVE, results.PAIRS)},
         snapshot=snapshots[max(snapshots)] if snapshots else None,
+        last_update=max(snapshots, default=0),
         experiment=experiment,
     )

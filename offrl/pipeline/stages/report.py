@@ -1,5 +1,7 @@
 import math
+import statistics
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -9,14 +11,17 @@ from offrl.datasets.parquet import read_buffer
 from offrl.pipeline.config import layout, results
 from offrl.pipeline.config.graph import Graph
 from offrl.pipeline.config.layout import Run
-from offrl.pipeline.config.params import Params
+from offrl.pipeline.config.params import Params, RolloutDataset
+from offrl.pipeline.jobs.local import in_parallel
 from offrl.reporting.decisions import Decision
 from offrl.reporting.fine_tunes import FineTune
 from offrl.reporting.page import report_files
 from offrl.reporting.picks import units_of
-from offrl.reporting.study import MAIN_METRICS, RUN, DatasetProfile, Study
+from offrl.reporting.study import MAIN_METRICS, DatasetProfile, Study
+from offrl.reporting.styles import agent_styles
 from offrl.reporting.sweeps import Sweep
 from offrl.reporting.units import Units
+from offrl.reporting.verdicts import RUN, verdict
 from offrl.training.sweeps import as_text
 
 
@@ -24,9 +29,24 @@ def run(params: Params) -> None:
     study = load_study(params)
     params.check_groups({name: profile.summary["env"] for name, profile in study.datasets.items()})
     datasets = {name: {**d.summary, "column": d.column} for name, d in study.datasets.items()}
-    files = report_files(study) | {"datasets.json": results.metadata_bytes({"datasets": datasets})}
+    colours = {agent: style.color for agent, style in agent_styles(study.agents).items()}
+    about = {"datasets": datasets, "colours": colours, "verdicts": _verdicts(study)}
+    files = report_files(study, in_parallel) | {"datasets.json": results.metadata_bytes(about)}
     for name, data in files.items():
         write_atomically(layout.REPORTS / name, data)
+
+
+def _verdicts(study: Study) -> dict[str, Any]:
+    """By dataset, agent and variant, for MLflow's tags."""
+    assert study.all_results is not None
+    rows = study.all_results.reindex(columns=[*{*study.all_results, "variant"}]).fillna(
+        {"variant": ""}
+    )
+    aims, found = study.runs.groupby(["dataset", "agent"])["estimates"].first(), dict[str, Any]()
+    for (dataset, agent, variant), own in rows.groupby(["dataset", "agent", "variant"]):
+        word = verdict(own, aims[dataset, agent]).word
+        found.setdefault(dataset, {}).setdefault(agent, {})[variant] = word
+    return found
 
 
 def load_study(params: Params) -> Study:
@@ -136,8 +156,37 @@ def _dataset(params: Params, name: str) -> DatasetProfile:
         if entry.kind == "rollout":
             level = returns.get(buffer.header.provenance["snapshot"])
         elif returns := {u: r for u, r in returns.items() if u <= (entry.rows or u)}:
-            level = returns[max(returns)]
+            level = statistics.fmean(list(returns.values())[len(returns) // 2 :])
             curve = {u / max(returns): r for u, r in returns.items()}
     profile = DatasetProfile.of(buffer, params.column_of(name), level, curve)
     profile.summary["md5"] = file_digest(layout.buffer(name))
-    return profile
+    return replace(profile, origin=_origin(params, name))
+
+
+def _origin(params: Params, name: str) -> str:
+    entry, behavior = params.dataset(name), params.behavior_of(name)
+    maker, own = f"the policy in {entry.source}", params.behaviors.get(behavior or "")
+    if own:
+        maker = f"the behavior {behavior} ({own['algorithm']})"
+    if isinstance(entry, RolloutDataset):
+        player = f"the best snapshot of {maker}" if own else maker
+        text = f"{entry.steps:,} steps played by {player}, {_exploration(dict(entry))}."
+    elif own and entry.kind == "replay":
+        learning = f"{own['steps']:,.0f} steps of learning online"
+        text = f"All that {maker} experienced in {learning}, {_exploration(own)}."
+    else:
+        text = f"Read from {entry.source}."
+    if entry.fraction:
+        text += f" Only {entry.fraction:.0%} of its episodes are kept."
+    if entry.rows:
+        text += f" Only the first {entry.rows:,} rows are kept."
+    return (
+        text + " An agent sees it grow while it trains, in the order of its rows." * entry.growing
+    )
+
+
+def _exploration(entry: dict[str, Any]) -> str:
+    noise, chance = entry.get("noise", 0), entry.get("random_action_prob", 0)
+    parts = [f"Gaussian noise {noise:g}"] * bool(noise)
+    parts += [f"a random action in {chance:.0%} of steps"] * bool(chance)
+    return f"with {' and '.join(parts) or 'no added noise'}"

@@ -10,6 +10,7 @@ from typing import Any
 from offrl.core.files import digest, file_digest, write_atomically
 from offrl.core.settings import Settings
 from offrl.pipeline.config import layout
+from offrl.pipeline.jobs.folder import JobFolder
 
 _RECORD = "record.json"
 
@@ -23,6 +24,10 @@ class RunInfo(Settings):
     params: dict[str, str]
     tags: dict[str, str]
 
+    def times(self) -> list[tuple[float | None, float]]:
+        """Of its training, unless that was done elsewhere."""
+        return JobFolder(layout.jobs(), self.job).times()
+
 
 class Record(RunInfo):
     """A finished, evaluated run."""
@@ -31,11 +36,12 @@ class Record(RunInfo):
     evaluation: str  # a digest of the results, which tells a recomputed one from the old
     report: str = ""  # the digest of the report's files, which change with the other runs
     # These depend on the other runs too, and are sent again whenever the report is.
-    estimate_metrics: dict[str, float] = {}
-    estimate_tags: dict[str, str] = {}
+    report_metrics: dict[str, float] = {}
+    report_tags: dict[str, str] = {}
     dataset: dict[str, str] | None = None
     files: dict[str, Path]  # by their path among the run's artifacts
     snapshot: Path | None
+    last_update: int = 0  # that snapshot's
 
 
 def run_info(output: Path, fingerprint: str, settings: Mapping[str, Any]) -> RunInfo:

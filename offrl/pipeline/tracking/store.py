@@ -54,6 +54,7 @@ def ensure_local_store() -> str | None:
                 for table, column in (
                     ("experiments", "artifact_location"),
                     ("runs", "artifact_uri"),
+                    ("logged_models", "artifact_location"),
                 ):
                     connection.execute(
                         f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (location, moved)

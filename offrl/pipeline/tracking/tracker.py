@@ -7,35 +7,44 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+
+import numpy as np
+from mlflow import MlflowClient
+from mlflow.entities import (
+    Dataset,
+    DatasetInput,
+    InputTag,
+    LoggedModelOutput,
+    Metric,
+    Param,
+    Run,
+    RunTag,
+)
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.utils.file_utils import get_local_path_or_none
 
 from offrl.core.files import digest
 from offrl.pipeline.config import layout, results
+from offrl.pipeline.tracking.model import model_folder
 from offrl.pipeline.tracking.records import Record, RunInfo
 from offrl.pipeline.tracking.store import ensure_local_store, tracking_uri
-
-# By default one call to a server that is down is retried for four minutes. This makes it two
-# seconds, which still rides out a passing 429 or 503.
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_JITTER", "0")
-os.environ.setdefault("MLFLOW_HTTP_RESPECT_RETRY_AFTER_HEADER", "false")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
-os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-
-from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
-from mlflow.utils.file_utils import get_local_path_or_none
 
 for _name in ("mlflow", "alembic"):
     logging.getLogger(_name).setLevel(logging.ERROR)
 
-TRAINING, EVALUATION = "offrl.training", "offrl.evaluation"
-PUBLISHED, CHECKOUT, JOB = "offrl.published", "offrl.checkout", "offrl.job"
-CURRENT_IN = "offrl.current_in"  # the checkouts whose params it belongs to
+# MLflow's pages leave out the tags that start with its own name.
+TRAINING, EVALUATION, PUBLISHED, CHECKOUT, JOB, MODEL, CURRENT_IN = (
+    f"mlflow.offrl.{name}"
+    for name in ("training", "evaluation", "published", "checkout", "job", "model", "current_in")
+)
+_NOTE = "mlflow.note.content"
+_DESCRIPTION = """Offline reinforcement learning, from offrl. **[Open the runs]({runs})**, or \
+[the report]({report}).
+
+Filter by `tags.current = "true"`. In the chart view, draw `value_estimate` and `true_value` in \
+one line chart: a critic can be believed where they meet. `return` is what the policy gets."""
 
 
 class Tracker:
@@ -45,13 +54,16 @@ class Tracker:
         artifacts = ensure_local_store()
         self.client = MlflowClient(tracking_uri())
         found = self.client.get_experiment_by_name(experiment)
+        self.description = found.tags.get(_NOTE, "") if found else ""
+        self._steps = functools.cache(self._find_steps)
+        self.local_files: list[str] = []  # those of the published runs, if they are on this disk
         if found and found.lifecycle_stage == "deleted":
             # A deleted experiment keeps its name, and only a live one can be renamed.
             self.client.restore_experiment(found.experiment_id)
             name = f"{experiment} (deleted, {found.experiment_id})"
             self.client.rename_experiment(found.experiment_id, name)
             self.client.delete_experiment(found.experiment_id)
-            found = None
+            found, self.description = None, ""
         self.experiment: str = (
             found.experiment_id
             if found
@@ -68,7 +80,24 @@ class Tracker:
             page = self.client.search_runs([self.experiment], condition, page_token=token)
             runs += page
             if not (token := page.token):
-                return [run for run in runs if TRAINING in run.data.tags]
+                return [run for run in map(self._upgraded, runs) if TRAINING in run.data.tags]
+
+    def _upgraded(self, run: Run) -> Run:
+        """offrl 0.1's tags lack the prefix."""
+        for key in [key for key in run.data.tags if key.startswith("offrl.")]:
+            run.data.tags[f"mlflow.{key}"] = run.data.tags.pop(key)
+            self.client.set_tag(run.info.run_id, f"mlflow.{key}", run.data.tags[f"mlflow.{key}"])
+            self.client.delete_tag(run.info.run_id, key)
+        return run
+
+    def describe(self, with_report: str) -> None:
+        """The experiment opens on MLflow's page for traces, which shows only this. A description
+        that the user has written stays."""
+        base = f"#/experiments/{self.experiment}/runs"
+        page = f"{base}/{with_report}/artifacts/report/index.html"
+        text = _DESCRIPTION.format(runs=f"{base}?workflowType=machine_learning", report=page)
+        if text != self.description and text.startswith(self.description[:40]):
+            self.client.set_experiment_tag(self.experiment, _NOTE, text)
 
     @functools.cached_property
     def runs(self) -> list[Run]:
@@ -78,20 +107,28 @@ class Tracker:
         """The run for a training's live curves: an unevaluated one, if there is one already."""
         runs = self.search(f"tags.`{TRAINING}` = '{info.key}'")
         run = _evaluated_by(runs, None) or self._create(info)
+        self._send(run, info)
         self.client.update_run(run.info.run_id, "RUNNING")
         return run
 
     def log_points(self, run: Run, points: Iterable[Mapping[str, float]]) -> None:
-        # MLflow drops a repeated point only if its time is equal too, so all get the run's start.
-        metrics = [
-            Metric(name, value, run.info.start_time, int(point["update"]))
+        self.client.log_batch(run.info.run_id, metrics=self._new_metrics(run, points))
+
+    def _new_metrics(self, run: Run, points: Iterable[Mapping[str, float]]) -> list[Metric]:
+        """Those that it lacked when it was fetched. MLflow would keep a repeated point twice."""
+        known = {name: self._steps(run.info.run_id, name) for name in run.data.metrics}
+        return [
+            Metric(name, value, _milliseconds(point.get("time")) or run.info.start_time, step)
             for point in points
             for name, value in point.items()
-            if name != "update"
+            if name not in ("update", "time")
+            and (step := int(point["update"])) not in known.get(name, ())
         ]
-        self.client.log_batch(run.info.run_id, metrics=metrics)
 
-    def publish(self, record: Record, save_model: Any) -> tuple[str, bool]:
+    def _find_steps(self, run_id: str, metric: str) -> set[int]:
+        return {point.step for point in self.client.get_metric_history(run_id, metric)}
+
+    def publish(self, record: Record) -> tuple[str, bool]:
         """Completes the record's run. Returns its id, and whether anything had to be sent."""
         same = [run for run in self.runs if run.data.tags[TRAINING] == record.key]
         live = [run for run in same if EVALUATION not in run.data.tags]
@@ -101,46 +138,78 @@ class Tracker:
             if spare is not run and spare.data.tags.get(CHECKOUT) == _checkout_id():
                 self.client.delete_run(spare.info.run_id)
                 self.runs[:] = [known for known in self.runs if known is not spare]
-        lacks_files = run is not None and _lacks_files(run, record)
-        if run and run.data.tags.get(PUBLISHED) == record.report and not lacks_files:
+        if run and run.data.tags.get(PUBLISHED) == record.report and self._has_files(run, record):
             return run.info.run_id, False
+        # The evaluation's tag comes first of all, so that no other can take over a half-filled run.
         if run is None:
-            self.runs.append(run := self._create(record))
+            self.runs.append(run := self._create(record, {EVALUATION: record.evaluation}))
+        elif EVALUATION not in run.data.tags:
+            self._tag(run, {EVALUATION: record.evaluation})
         run_id, is_new = run.info.run_id, PUBLISHED not in run.data.tags
-        # First of all, so that no other evaluation can take over a half-filled run.
-        self.client.set_tag(run_id, EVALUATION, record.evaluation)
-        run.data.tags[EVALUATION] = record.evaluation
+        if is_new or not self._has_files(run, record):
+            self._log_model(run, record)
         with tempfile.TemporaryDirectory() as folder:
             for name, path in record.files.items():
                 Path(folder, name).parent.mkdir(exist_ok=True)
                 shutil.copyfile(path, Path(folder, name))
-            if (is_new or lacks_files) and record.snapshot:
-                save_model(record.snapshot, Path(folder, "policy"))
             self.client.log_artifacts(run_id, folder)
         if is_new:
-            self._describe(run_id, record)
-            for name in (results.LOSSES, results.CURVE):
-                self.log_points(run, results.read_table(record.files[name]))
-            if record.dataset:
-                source = Dataset(**record.dataset)
-                used_for = [InputTag("mlflow.data.context", "training")]
-                self.client.log_inputs(run_id, [DatasetInput(source, used_for)])
-            self.client.set_terminated(run_id, end_time=run.info.end_time)
-        self._log_estimate(run, record)
-        self.client.set_tag(run_id, PUBLISHED, record.report)
-        run.data.tags[PUBLISHED] = record.report
+            self._log_results(run, record)
+        # MLflow shows the latest point of a metric, so one that has changed gets a newer one.
+        changed = {k: x for k, x in record.report_metrics.items() if run.data.metrics.get(k) != x}
+        metrics = [Metric(name, x, _milliseconds(time.time()), 0) for name, x in changed.items()]
+        self._tag(run, record.report_tags | {PUBLISHED: record.report}, metrics)
+        self._has_files(run, record)
         return run_id, True
 
-    def _log_estimate(self, run: Run, record: Record) -> None:
-        """MLflow shows the latest point of a metric, so one that has changed gets a newer one."""
-        now, known = int(time.time() * 1000), run.data.metrics
-        changed = {k: x for k, x in record.estimate_metrics.items() if known.get(k) != x}
-        if changed or record.estimate_tags:
-            self.client.log_batch(
-                run.info.run_id,
-                metrics=[Metric(name, value, now, 0) for name, value in changed.items()],
-                tags=[RunTag(*tag) for tag in record.estimate_tags.items()],
+    def _log_results(self, run: Run, record: Record) -> None:
+        run_id, times = run.info.run_id, record.times()
+        reached = sorted({u: moment for u, moment in times if u is not None}.items())
+        points = [
+            p for n in (results.LOSSES, results.CURVE) for p in results.read_table(record.files[n])
+        ]
+        if reached:  # a snapshot's evaluation is shown at the time of the snapshot
+            moments = np.interp([point["update"] for point in points], *np.transpose(reached))
+            points = [point | {"time": x} for point, x in zip(points, moments, strict=True)]
+        self._send(run, record, self._new_metrics(run, points))
+        if record.dataset:
+            used_for = [InputTag("mlflow.data.context", "training")]
+            self.client.log_inputs(run_id, [DatasetInput(Dataset(**record.dataset), used_for)])
+        end = _milliseconds(times[-1][1]) if times else run.info.end_time
+        self.client.set_terminated(run_id, end_time=end)
+
+    def _log_model(self, run: Run, record: Record) -> None:
+        """`runs:/RUN/policy` finds a logged model of that name."""
+        if not record.snapshot:
+            return
+        run_id, client = run.info.run_id, self.client
+        if MODEL in run.data.tags:
+            model = client.get_logged_model(run.data.tags[MODEL])
+        else:
+            tags = {"run": record.name}
+            model = client.create_logged_model(self.experiment, "policy", run_id, tags)
+            client.log_outputs(run_id, [LoggedModelOutput(model.model_id, record.last_update)])
+            self._tag(run, {MODEL: model.model_id})
+        identity = {"model_id": model.model_id, "model_uuid": model.model_id, "run_id": run_id}
+        folder = model_folder(record.snapshot, artifact_path=model.artifact_location, **identity)
+        get_artifact_repository(model.artifact_location, tracking_uri()).log_artifacts(str(folder))
+        client.finalize_logged_model(model.model_id, "READY")
+
+    def _has_files(self, run: Run, record: Record) -> bool:
+        """Artifacts in a local folder can be deleted behind MLflow's back."""
+        if (folder := get_local_path_or_none(run.info.artifact_uri)) is None:
+            return True
+        paths = [Path(folder, name) for name in record.files]
+        if record.snapshot:
+            paths.append(
+                Path(folder).parents[1] / f"models/{run.data.tags.get(MODEL)}/artifacts/MLmodel"
             )
+        self.local_files += map(str, paths)
+        return all(path.exists() for path in paths)
+
+    def _tag(self, run: Run, tags: dict[str, str], metrics: Sequence[Metric] = ()) -> None:
+        self.client.log_batch(run.info.run_id, metrics, tags=[RunTag(*tag) for tag in tags.items()])
+        run.data.tags.update(tags)
 
     def _has_curves_of(self, run: Run, record: Record) -> bool:
         """Whether its live points are this result's. A job may end otherwise when rerun."""
@@ -168,9 +237,7 @@ class Tracker:
             )
             if now != before:
                 marks = {CURRENT_IN: " ".join(sorted(now)), "current": str(bool(now)).lower()}
-                self.client.log_batch(
-                    run.info.run_id, tags=[RunTag(*mark) for mark in marks.items()]
-                )
+                self._tag(run, marks)
 
     def unfinished_here(self) -> dict[str, str]:
         """The job of each run that this checkout left as running, by run id."""
@@ -182,25 +249,21 @@ class Tracker:
             and run.data.tags.get(CHECKOUT) == _checkout_id()
         }
 
-    def _create(self, info: RunInfo) -> Run:
+    def _create(self, info: RunInfo, more: dict[str, str] | None = None) -> Run:
         tags = {TRAINING: info.key, JOB: info.job, CHECKOUT: _checkout_id(), "current": "false"}
-        run = self.client.create_run(self.experiment, run_name=info.name, tags=tags | info.tags)
-        self._describe(run.info.run_id, info)
-        return run
-
-    def _describe(self, run_id: str, info: RunInfo) -> None:
-        self.client.log_batch(
-            run_id,
-            params=[Param(key, value) for key, value in info.params.items()],
-            tags=[RunTag(key, value) for key, value in info.tags.items()],
+        began = _milliseconds(times[0][1]) if (times := info.times()) else None
+        return self.client.create_run(
+            self.experiment, began, tags | info.tags | (more or {}), info.name
         )
 
+    def _send(self, run: Run, info: RunInfo, metrics: Sequence[Metric] = ()) -> None:
+        params = [Param(key, value) for key, value in info.params.items()]
+        tags = [RunTag(*tag) for tag in info.tags.items() - run.data.tags.items()]
+        self.client.log_batch(run.info.run_id, metrics, params, tags)
 
-def _lacks_files(run: Run, record: Record) -> bool:
-    """Artifacts in a local folder can be deleted behind MLflow's back."""
-    folder = get_local_path_or_none(run.info.artifact_uri)
-    names = [*record.files, *["policy/MLmodel"] * bool(record.snapshot)]
-    return folder is not None and not all(Path(folder, name).exists() for name in names)
+
+def _milliseconds(seconds: float | None) -> int | None:
+    return None if seconds is None else int(1000 * seconds)
 
 
 def _evaluated_by(runs: list[Run], evaluation: str | None) -> Run | None:
