@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 import offrl
-from benchmarks.known_policies import CASES, DATA, Case
+from benchmarks.known_policies import CASES, Case
 from benchmarks.timing import Peer, on_one_core
 
 
@@ -57,9 +57,6 @@ def summary(table: pd.DataFrame) -> dict[str, float]:
 
 @on_one_core()
 def compare_estimates(peer: Peer) -> None:
-    if not (DATA / "estimation").exists():
-        print(f"\nestimation: left out, because {DATA} lacks its logs; set OFFRL_TEST_DATA")
-        return
     rows = {}
     for name, make in CASES.items():
         table, seconds = judged(case := make())

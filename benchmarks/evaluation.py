@@ -5,6 +5,7 @@ from typing import Any
 from unittest import mock
 
 import gymnasium
+import mujoco
 
 from benchmarks.data import HOPPER, hopper
 from benchmarks.timing import Peer, Rates, in_turn, on_one_core, show
@@ -44,27 +45,37 @@ def _evaluating(
 
 
 def _bare(actions: list[Array]) -> Rates:
-    env: Any = gymnasium.make(HOPPER.id)
+    """MuJoCo's physics alone, with Hopper's resets."""
+    env: Any = gymnasium.make(HOPPER.id).unwrapped
+    model, data, steps, resets = env.model, env.data, env.frame_skip, []
+    env.reset(seed=0)
+    for action in actions:
+        resets.append(env.step(action)[2] and env.reset() and (data.qpos.copy(), data.qvel.copy()))
     while True:
         env.reset(seed=0)
-        began = time.perf_counter()
-        for action in actions:
-            if any(env.step(action)[2:4]):
-                env.reset()
+        began, control = time.perf_counter(), data.ctrl
+        for action, reset in zip(actions, resets, strict=True):
+            control[:] = action
+            mujoco.mj_step(model, data, steps)
+            if reset:
+                data.qpos[:], data.qvel[:] = reset
         yield len(actions) / (time.perf_counter() - began)
 
 
 @on_one_core()
 def compare_evaluation(peer: Peer) -> None:
     for label, still in (("that lasts", True), ("that falls at once", False)):
-        ours, actions = _evaluating(resolve("ddpg", {}), EvaluateSettings(), still)
+        ours, actions = _evaluating(
+            resolve("ddpg", {"hidden": [64, 64]}), EvaluateSettings(), still
+        )
         show(
-            f"evaluate DDPG {label}, against bare stepping", *in_turn(ours, _bare(actions)), "0.8×"
+            f"evaluate DDPG 64-64 {label}, against bare physics",
+            *in_turn(ours, _bare(actions)),
+            "0.9×",
         )
     small = {"hidden": [64, 64], "vae_hidden": [64, 64]}
     for label, settings, pairs in (
         ("paper sizes, 10 candidates", {}, 100),
-        ("paper sizes, 100 candidates", {"acting_candidates": 100}, 10),
         ("64-64, 10 candidates", small, 100),
     ):
         recipe = resolve("bcq", settings)

@@ -34,6 +34,11 @@ def configure(algorithm, config):
         "cql": lambda: algos.CQLConfig(
             n_action_samples=config["action_samples"], alpha_learning_rate=0, **both
         ),
+        "cal_ql": lambda: algos.CalQLConfig(
+            n_action_samples=config["action_samples"], alpha_learning_rate=0, **both
+        ),
+        "edac": lambda: algos.SACConfig(n_critics=config["critics"], **both),
+        "discrete_cql": lambda: algos.DiscreteCQLConfig(encoder_factory=net, **batch),
         "bc": lambda: algos.BCConfig(encoder_factory=net, **batch),
         "dqn": lambda: algos.DQNConfig(encoder_factory=net, **batch),
         "discrete_bcq": lambda: algos.DiscreteBCQConfig(encoder_factory=net, **batch),
@@ -68,6 +73,16 @@ def rounds(request):
         yield fqe_value(data, dataset, request["fqe_seconds"])
     agent = configure(request["algorithm"], request["config"]).create(device=False)
     count = request["count"]
+    if request["acting"] == "alone":
+        agent.fit(
+            dataset, 1, 1, logger_adapter=d3rlpy.logging.NoopAdapterFactory(), show_progress=False
+        )
+        seen = data["observation"][:1]
+        while True:
+            began = time.perf_counter()
+            for _ in range(count):
+                agent.predict(seen)
+            yield count / (time.perf_counter() - began)
     if request["acting"]:
         import gymnasium
 

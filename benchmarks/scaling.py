@@ -1,8 +1,6 @@
 """Workers and large buffers."""
 
-import itertools
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,8 +9,8 @@ import psutil
 import pyarrow.parquet as pq
 
 from benchmarks.data import synthetic
-from benchmarks.timing import Rates, in_turn, show
-from benchmarks.updates import SMALL
+from benchmarks.timing import in_turn, rates_of, show
+from benchmarks.updates import SMALL, our_rates
 from offrl.algorithms.registry import resolve
 from offrl.datasets.parquet import in_parts, read_buffer, write_buffer
 from offrl.pipeline.jobs.job import Input, Job
@@ -33,20 +31,20 @@ def _train(load: Callable[[], Any], workers: int, seeds: int, updates: int, list
             raise RuntimeError(errors)
 
 
-def _rates(amount: float, work: Callable[[], object]) -> Rates:
-    for _ in itertools.count():
-        began = time.perf_counter()
-        work()
-        yield amount / (time.perf_counter() - began)
-
-
 def compare_workers() -> None:
     buffer = synthetic(100_000)
     two, one = (
-        _rates(2 * 6000, lambda n=n: _train(lambda: buffer, n, 2, 6000, lambda *_: None))
+        rates_of(2 * 6000, lambda n=n: _train(lambda: buffer, n, 2, 6000, lambda *_: None))
         for n in (2, 1)
     )
     show("two workers, against one", *in_turn(two, one, 3), "1.8×", "DDPG 64-64, two seeds")
+
+
+def compare_threads() -> None:
+    for name in ("bcq", "td3_bc"):
+        two, one = (our_rates(resolve(name, {}), synthetic(100_000), threads=n) for n in (2, 1))
+        next(two), next(one)
+        show(f"{name} on two threads, against one", *in_turn(two, one, 3), "")
 
 
 def compare_loading() -> None:
@@ -56,8 +54,8 @@ def compare_loading() -> None:
             write_buffer(path, buffer.header, in_parts(buffer))
             size = rows * buffer.header.spec.row_bytes
             del buffer
-            ours = _rates(rows / 1e6, lambda path=path: read_buffer(path))
-            bare = _rates(rows / 1e6, lambda path=path: pq.read_table(path))
+            ours = rates_of(rows / 1e6, lambda path=path: read_buffer(path))
+            bare = rates_of(rows / 1e6, lambda path=path: pq.read_table(path))
             peak, one, four = (
                 _in_new_process(*call)
                 for call in (

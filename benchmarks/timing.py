@@ -6,7 +6,8 @@ import os
 import statistics
 import subprocess
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -61,8 +62,27 @@ def in_turn(ours: Rates, theirs: Rates, rounds: int = ROUNDS) -> tuple[float, fl
     return medians[0], medians[1], [first / second for first, second in pairs]
 
 
+def rates_of(amount: float, work: Callable[[], object]) -> Rates:
+    while True:
+        began = time.perf_counter()
+        work()
+        yield amount / (time.perf_counter() - began)
+
+
 def show(
     case: str, ours: float, theirs: float, ratios: list[float], target: str, note: str = ""
 ) -> None:
-    ratio = f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
-    print(f"| {case} | {ours:,.1f} | {theirs:,.1f} | {ratio} | {target} | {note} |", flush=True)
+    _row(case, f"{ours:,.1f}/s", f"{theirs:,.1f}/s", ratios, target, note)
+
+
+def show_seconds(
+    case: str, ours: float, theirs: float, ratios: list[float], target: str, note: str = ""
+) -> None:
+    """For rates of one piece of work."""
+    _row(case, f"{1 / ours:,.3g} s", f"{1 / theirs:,.3g} s", ratios, target, note)
+
+
+def _row(case: str, ours: str, theirs: str, ratios: list[float], target: str, note: str) -> None:
+    spread = f" ({min(ratios):.2f}–{max(ratios):.2f})" * (len(ratios) > 1)
+    ratio = f"{statistics.median(ratios):.2f}×{spread}"
+    print(f"| {case} | {ours} | {theirs} | {ratio} | {target} | {note} |", flush=True)

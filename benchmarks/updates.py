@@ -1,5 +1,6 @@
 """Updates a second, in a training job's own loop: sampling, losses, messages and checkpoints."""
 
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -26,19 +27,22 @@ class Case(NamedTuple):
     target: str
     settings: dict[str, Any] = {}
     shape: dict[str, Any] = {}
-    precision: str = "auto"
     rounds: int = 5
 
 
 CASES = {
-    "bcq": Case("bcq", "4×", rounds=3),
-    "bcq-float32": Case("bcq", "2×", precision="float32", rounds=3),
-    "ddpg": Case("ddpg", "3×"),
-    "ddpg-64": Case("ddpg", "5×", SMALL),
+    "bcq": Case("bcq", "5×", rounds=3),
+    "ddpg": Case("ddpg", "6×"),
+    "ddpg-64": Case("ddpg", "6×", SMALL),
     "bcq-64": Case("bcq", "5×", SMALL_BCQ),
-    "td3_bc": Case("td3_bc", "6×"),
-    "iql": Case("iql", "6×"),
-    "cql": Case("cql", "3×", rounds=1),
+    "td3_bc": Case("td3_bc", "5.5×"),
+    "iql": Case("iql", "5.5×"),
+    "td3_bc-64": Case("td3_bc", "", SMALL),
+    "iql-64": Case("iql", "", SMALL),
+    "cql": Case("cql", "3×", rounds=3),
+    "cal_ql": Case("cal_ql", "2×", rounds=3),
+    "sac-n": Case("edac", "2×", {"eta": 0}, rounds=1),
+    "discrete_cql": Case("discrete_cql", "2×", shape={"discrete": True}),
     "rebrac": Case("rebrac", "3×", rounds=3),
     "td3": Case("td3", "3×"),
     "sac": Case("sac", "3×"),
@@ -55,16 +59,18 @@ CASES = {
         {"hidden": [128, 128], "vae_hidden": [128, 128], "batch_size": 32},
         {"observations": 39, "actions": 28},
     ),
+    "td3_bc-2000-features": Case(
+        "td3_bc", "", shape={"rows": 20_000, "observations": 2000}, rounds=3
+    ),
+    "td3_bc-10M-rows": Case("td3_bc", "", shape={"rows": 10_000_000}, rounds=3),
     "iql-tiny": Case(
         "iql", "", {"hidden": [32, 32, 32], "batch_size": 16}, {"observations": 3, "actions": 1}
     ),
 }
 
 
-def our_rates(
-    recipe: Recipe, buffer: Buffer, precision: str = "auto", device: str = "cpu"
-) -> Rates:
-    plan = TrainPlan(recipe=recipe, seed=0, updates=10**8, precision=precision)
+def our_rates(recipe: Recipe, buffer: Buffer, device: str = "cpu", threads: int = 1) -> Rates:
+    plan = TrainPlan(recipe=recipe, seed=0, updates=10**8, threads=threads)
     with tempfile.TemporaryDirectory() as root:
         folder, done = JobFolder(Path(root), "benchmark"), 0
         folder.resume()
@@ -90,13 +96,29 @@ def _peer_rates(peer: Peer, recipe: Recipe, buffer: Buffer, our_rate: float) -> 
 @on_one_core()
 def compare(name: str, peer: Peer) -> None:
     case = CASES[name]
-    recipe, buffer = resolve(case.algorithm, case.settings), synthetic(100_000, **case.shape)
-    ours = our_rates(recipe, buffer, case.precision)
+    recipe, buffer = (
+        resolve(case.algorithm, case.settings),
+        synthetic(**{"rows": 100_000} | case.shape),
+    )
+    ours = our_rates(recipe, buffer)
     first = next(ours)
     rate, theirs, ratios = in_turn(ours, _peer_rates(peer, recipe, buffer, first), case.rounds)
     show(
         name, rate, theirs, ratios, case.target, f"warm-up {max(0, 100 / first - 100 / rate):.2f} s"
     )
+
+
+@on_one_core()
+def time_the_rest() -> None:
+    """Those that d3rlpy lacks. A model's fit is left out, and its rollouts are not."""
+    for name in ("td7", "edac", "mopo", "mobile", "discrete_iql"):
+        settings = {"model_updates": 1} if name in ("mopo", "mobile") else {}
+        buffer = synthetic(100_000, discrete=name.startswith("discrete"))
+        rates = our_rates(resolve(name, settings), buffer)
+        next(rates)
+        count = 10 if settings else 2
+        rate = statistics.harmonic_mean([next(rates) for _ in range(count)])
+        print(f"| {name} | {rate:,.1f}/s | | | | |", flush=True)
 
 
 @on_one_core()

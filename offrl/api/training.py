@@ -55,9 +55,9 @@ def fit(
     Ctrl-C ends the run early, and returns what was learned.
     """
     given = {"updates": updates, "snapshots": snapshots, "precision": precision, "threads": threads}
-    start, buffer = _start(start_from), as_buffer(data)
-    plan = _train_plan(algorithm, buffer, start, settings | given | {"seed": seed})
-    return _fitted(plan, buffer, start, device, callback, progress)
+    start = _start(start_from)
+    plan = _train_plan(algorithm, start, settings | given | {"seed": seed})
+    return _fitted(plan, _data_for([plan], data), start, device, callback, progress)
 
 
 def sweep(
@@ -77,13 +77,12 @@ def sweep(
 
     A run that diverges before its first snapshot is left out.
     """
-    start, buffer = _start(start_from), as_buffer(data)
+    start = _start(start_from)
     if "seed" in settings or not isinstance(seeds, list | tuple | range) or not seeds:
         raise UserError("seeds: should list the seeds, as in seeds=[0, 1, 2]")
     plans = {
         f"{name}/seed-{seed}": _train_plan(
             variant.get("algorithm", algorithm),
-            buffer,
             start,
             {"snapshots": 1, **settings, "seed": seed}
             | {key: value for key, value in variant.items() if key != "algorithm"},
@@ -91,7 +90,7 @@ def sweep(
         for name, variant in variants(values, sweep_sample, sweep_seed).items()
         for seed in seeds
     }
-    policies = {}
+    buffer, policies = _data_for(plans.values(), data), {}
     with progress_bar("sweep", len(plans), "runs", progress) as bar:
         for name, plan in plans.items():
             try:
@@ -105,14 +104,17 @@ def sweep(
     return policies
 
 
-def _train_plan(
-    algorithm: object, buffer: Buffer, start: Policy | None, settings: dict[str, Any]
-) -> TrainPlan:
+def _train_plan(algorithm: object, start: Policy | None, settings: dict[str, Any]) -> TrainPlan:
     keys = ["seed", *TrainSettings.model_fields]
     own = {key: settings.pop(key) for key in keys if key in settings}
-    plan = parse(TrainPlan, own | {"recipe": _recipe(algorithm, settings, keys, start)}, "")
-    check_recipe(plan.recipe, buffer.header.spec, bool(buffer.header.grows_from))
-    return plan
+    return parse(TrainPlan, own | {"recipe": _recipe(algorithm, settings, keys, start)}, "")
+
+
+def _data_for(plans: Iterable[TrainPlan], data: Data) -> Buffer:
+    buffer = as_buffer(data)
+    for plan in plans:
+        check_recipe(plan.recipe, buffer.header.spec, bool(buffer.header.grows_from))
+    return buffer
 
 
 def _fitted(

@@ -100,7 +100,7 @@ class Tape(TorchDispatchMode):
         """Whether the step is pure, as far as two runs of it can tell."""
         left_over = {address for call in earlier.calls for address in call.creates}
         carries_state = any(call.reads & left_over for call in self.calls)
-        return not (carries_state or self._reads_values()) and self._outline() == earlier._outline()
+        return not carries_state and self.is_pure() and self._outline() == earlier._outline()
 
     def _outline(self) -> list[Any]:
         return [
@@ -115,8 +115,9 @@ class Tape(TorchDispatchMode):
             for op, args, kwargs, _ in self.calls
         ]
 
-    def _reads_values(self) -> bool:
-        return any(
+    def is_pure(self) -> bool:
+        """Whether no value of a tensor steered Python or set a shape."""
+        return not any(
             any(index is not None and index.dtype == torch.bool for index in args[1])
             if op is aten.index.Tensor
             else not _READS_VALUES.isdisjoint(op.tags)
@@ -194,7 +195,9 @@ def _cheaper(call: _Call) -> list[_Call]:
         count = torch.tensor(x.numel() / results[0].numel())
         summed = _Call(aten.sum.dim_IntList, args if args[1:] else (x, None), kwargs, results)
         return [summed, _Call(aten.div_.Tensor, (results[0], count), {}, results)]
-    if op is aten.pow.Tensor_Scalar and args[1] in (1, 2):
+    if op is aten.linear.default and x.dim() == 2 and args[2:] and args[2] is not None:
+        op, args = aten.addmm.default, (args[2], x, args[1].t())  # as torch itself computes it
+    elif op is aten.pow.Tensor_Scalar and args[1] in (1, 2):
         op, args = (aten.clone.default, (x,)) if args[1] == 1 else (aten.mul.Tensor, (x, x))
     elif op is aten.rsub.Scalar and len(args) == 2:
         op, args = aten.sub.Tensor, (torch.tensor(args[1], dtype=torch.float32), x)

@@ -210,7 +210,11 @@ class Dynamics:
     def _split(self, outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         count = len(self.amounts)
         mean, spread = outputs[..., :count], outputs[..., count : 2 * count]
-        return mean, softplus(spread) + 1e-3, outputs[..., 2 * count :] if self.choices else outputs
+        return (
+            mean,
+            softplus(spread.contiguous()) + 1e-3,
+            outputs[..., 2 * count :] if self.choices else outputs,
+        )
 
     def _draw_next(
         self, states: Tensor, actions: Tensor, inputs: Tensor, noise: Noise

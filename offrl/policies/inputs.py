@@ -14,6 +14,8 @@ from offrl.simulators.exploration import Act
 
 def act_on(given: Any, spec: Spec, act: Act) -> Any:
     """One observation or many, as a table or an array, to actions in the log's labels or units."""
+    if _is_plain_row(given, spec):
+        return act(given[None])[0]
     observations, is_single = observations_from(given, spec.observation)
     actions = labelled(allowed_actions(act, observations, spec), spec.action)
     if _is_table(given, spec.observation) and actions.ndim == 2:
@@ -27,6 +29,17 @@ def act_on(given: Any, spec: Spec, act: Act) -> Any:
             return frame.iloc[0] if is_single else frame.infer_objects()
         actions = actions[:, 0] if actions.shape[1] == 1 else actions
     return actions[0] if is_single else actions
+
+
+def _is_plain_row(given: Any, spec: Spec) -> bool:
+    """The usual call in a control loop: finite numbers that need no translating."""
+    return (
+        type(given) is np.ndarray
+        and given.dtype.kind == "f"
+        and given.shape == (spec.observation.size,)
+        and not (spec.observation.discrete or spec.action.labels or spec.allowed_by)
+        and sum(map(abs, given.tolist())) < 3e38
+    )
 
 
 def allowed_actions(act: Act, observations: Array, spec: Spec) -> Array:

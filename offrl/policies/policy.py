@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -11,12 +12,13 @@ from torch import Tensor, nn
 
 from offrl.algorithms.registry import find_algorithm, resolve
 from offrl.blocks.learning import TrainingOnly
-from offrl.core.agent import Noise
+from offrl.core.agent import Agent, Noise
 from offrl.core.buffer import Array
 from offrl.core.errors import UserError
 from offrl.core.files import local_path, write_atomically
 from offrl.core.settings import Recipe
 from offrl.core.spaces import Spec
+from offrl.engine.acting import ReplayedAct
 from offrl.engine.numerics import drawing_from, repeatable
 from offrl.policies.inputs import act_on, actions_from, adapted, observations_from
 from offrl.policies.scaling import Scaling
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS_AT_ONCE = 1024
+# Not an attribute, so that a policy can still be copied and pickled.
+_REPLAYED: WeakKeyDictionary["Policy", ReplayedAct] = WeakKeyDictionary()
 
 
 class Policy(nn.Module):
@@ -41,6 +45,7 @@ class Policy(nn.Module):
             self.agent = algorithm(self.config, spec)
             self.scaling = Scaling(spec, self.config)
         self._parts = tuple(self.agent.modules())
+        self._single_acts, self._is_random = 0, self.agent.is_random
         self._rng = np.random.default_rng(seed)
         # Of the run that made it. A snapshot holds none of these.
         self.seed: int | None = None
@@ -65,7 +70,8 @@ class Policy(nn.Module):
 
     def act(self, observations: Any) -> Any:
         """For one observation or many: a table with the log's own columns, or an array."""
-        return act_on(observations, self.spec, self.acting_in(self.spec, self._rng))
+        act = at_random(self.spec, self._rng) if self._is_random else self._act
+        return act_on(observations, self.spec, act)
 
     def acting_in(self, spec: Spec, seed: int | np.random.Generator = 0) -> Act:
         """`act` for sound, encoded batches of this problem. Only the random agent uses the seed."""
@@ -73,13 +79,29 @@ class Policy(nn.Module):
         return act if spec is self.spec else adapted(act, self.spec, spec)
 
     def _act(self, observations: Array) -> Array:
+        alone = _REPLAYED.get(self) if len(observations) == 1 else None
+        if alone and (actions := alone(observations)) is not None:
+            return actions
         with self._evaluating():
             inputs = self._tensor(observations)
+            self._single_acts += len(inputs) == 1
+            if len(inputs) == 1 and not alone and self._can_replay(inputs):
+                _REPLAYED[self] = ReplayedAct(self, inputs)
             if len(inputs) <= _ROWS_AT_ONCE:
                 return self.forward(inputs).cpu().numpy()
             return torch.cat([self(part) for part in inputs.split(_ROWS_AT_ONCE)]).cpu().numpy()
 
+    def _can_replay(self, inputs: Tensor) -> bool:
+        """And whether it has acted often enough for a recording to pay."""
+        return self._single_acts > 50 and self.agent.replayable and inputs.is_cpu
+
+    def _apply(self, *arguments: Any, **keywords: Any) -> Self:
+        _REPLAYED.pop(self, None)  # moving to a device gives it other tensors
+        return super()._apply(*arguments, **keywords)
+
     def sample(self, observations: Array, noise: Noise) -> Array:
+        if type(self.agent).sample is Agent.sample:
+            return self._act(observations)
         with self._evaluating():
             inputs = self.scaling.observation(self._tensor(observations))
             return self.scaling.raw_action(self.agent.sample(inputs, noise)).cpu().numpy()

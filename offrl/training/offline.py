@@ -180,8 +180,12 @@ class Training:
         arrays = {
             name: t.cpu().numpy() for name, t in (tensors | self.learner.state_dict()).items()
         }
-        metadata: dict[str, Any] = {**self.summary(), "update": self.update, "curve": self.curve}
-        metadata |= {"recent": self._recent, "is_scheduled": self.batches.is_scheduled}
+        metadata: dict[str, Any] = {
+            **self.summary(),
+            "update": self.update,
+            "curve": list(self.curve),
+        }
+        metadata |= {"recent": dict(self._recent), "is_scheduled": self.batches.is_scheduled}
         return State(arrays | self.batches.save(), metadata)
 
     def _resume(self, saved: State) -> None:
@@ -190,7 +194,7 @@ class Training:
         with self.learner.running(self.plan.threads):
             self.batches.resume(saved.arrays)
         self.update, self.diverged_at = saved.metadata["update"], saved.metadata["diverged_at"]
-        self.curve, self._recent = saved.metadata["curve"], saved.metadata["recent"]
+        self.curve, self._recent = list(saved.metadata["curve"]), dict(saved.metadata["recent"])
         self.batches.is_scheduled = saved.metadata["is_scheduled"]
         if not self.finished:  # a shorter run's last point may be a part of our next one
             self.curve = [point for point in self.curve if point["update"] % LOG_PERIOD == 0]

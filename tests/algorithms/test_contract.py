@@ -10,7 +10,7 @@ from offrl.blocks.learning import Target
 from offrl.blocks.networks import MLP
 from offrl.core.errors import UserError
 from offrl.policies.onnx_format import OnnxPolicy, onnx_bytes
-from offrl.policies.policy import Policy
+from offrl.policies.policy import _REPLAYED, Policy
 from offrl.policies.snapshots import decode, encode
 from offrl.training import learner
 from offrl.training.offline import Training
@@ -131,6 +131,16 @@ def test_each_row_gets_its_own_action_in_range(start):
     assert np.all((low <= together) & (together <= high))
     if policy.agent.estimates:
         assert policy.value(rows.observation, rows.action).shape == (20,)
+
+
+def test_acting_on_one_row_again_and_again_follows_the_weights(start):
+    run = start()
+    policy, seen = run.policy, run.buffer.observation[:60]
+    for _ in range(2):
+        alone = np.array([policy.act(row) for row in seen])
+        assert policy.agent.is_random or np.allclose(alone, policy.act(seen), atol=1e-3)
+        finish(run)
+    assert policy.agent.is_random or _REPLAYED[policy](seen[:1]) is not None
 
 
 def test_a_reloaded_or_exported_policy_acts_the_same(start):

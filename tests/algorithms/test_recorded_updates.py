@@ -141,7 +141,7 @@ def largest_error_by_our_names(name, kernel="float32", **settings):
             (found[key] - x).abs().max().item() for key, x in under("expected", number).items()
         ]
     state = agent.state_dict()
-    return max(*errors, *((state[key] - x).abs().max() for key, x in under("after").items()))
+    return max(0, *errors, *((state[key] - x).abs().max() for key, x in under("after").items()))
 
 
 SETTINGS_BY_OUR_NAMES = {

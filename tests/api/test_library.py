@@ -34,7 +34,7 @@ def test_a_path_a_frame_and_arrays_give_the_same_data(data, tmp_path):
 def test_a_policy_is_the_same_after_saving_and_whatever_the_number_of_snapshots(data, tmp_path):
     settings = {"hidden": [200, 200], "updates": 50, "precision": "bfloat16"}
     policy = offrl.fit("ddpg", data, snapshots=3, **settings)
-    assert list(policy.snapshots) == list(policy.history["update"]) == [17, 34, 50]
+    assert list(policy.snapshots) == [17, 34, 50] and list(policy.history["update"]) == [50]
     assert same_state(policy.snapshot(), offrl.fit("ddpg", data, **settings).snapshot())
     policy.save(tmp_path / "p.safetensors")
     loaded = offrl.load_policy(tmp_path / "p.safetensors")

@@ -1,5 +1,6 @@
 """A company's export, from the file to a policy's decisions, with no preparation."""
 
+import shutil
 import subprocess
 import sys
 
@@ -18,7 +19,7 @@ from offrl.datasets.parquet import buffer_bytes
 from offrl.datasets.selection import Selected
 from offrl.pipeline.cli.data import describe
 from offrl.pipeline.cli.predict import predict
-from offrl.pipeline.tracking.model import save_model
+from offrl.pipeline.tracking.model import model_folder
 from tests.datasets.helpers import assert_same_rows, counts
 
 FEATURES = ["spend", "region", "member"]
@@ -315,7 +316,7 @@ def test_a_few_numbers_with_their_unit_are_not_categories():
 
 def test_the_mlflow_model_takes_the_logs_columns_in_any_order(policy, tmp_path):
     policy.save(tmp_path / "policy.safetensors")
-    save_model(tmp_path / "policy.safetensors", tmp_path / "model")
+    shutil.copytree(model_folder(tmp_path / "policy.safetensors"), tmp_path / "model")
     export().iloc[:, ::-1].to_csv(tmp_path / "rows.csv", index=False)
     script = (
         "import mlflow, pandas\n"

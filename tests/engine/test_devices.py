@@ -7,7 +7,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from offrl.core.agent import Noise
+from offrl.algorithms.registry import find_algorithm
+from offrl.core.agent import ModelRollouts, Noise, Prioritization
 from offrl.core.errors import UserError
 from offrl.core.settings import Settings
 from offrl.engine import devices
@@ -15,7 +16,11 @@ from offrl.pipeline.jobs.job import Input, Job
 from offrl.pipeline.jobs.local import card_slots
 from offrl.policies.policy import Policy
 from offrl.training import learner
+from offrl.training.batches import Batches
+from offrl.training.model_batches import ModelBatches
 from offrl.training.offline import Training
+from offrl.training.prioritized import PrioritizedSampler
+from offrl.training.uniform import UniformSampler
 from tests.algorithms.test_contract import CASES
 from tests.helpers import CONTINUOUS, finish, make_plan, random_buffer
 
@@ -76,17 +81,23 @@ def test_no_update_or_action_touches_a_tensor_on_the_wrong_device(
     monkeypatch.setattr(torch.__future__, "get_swap_module_params_on_conversion", lambda: True)
     monkeypatch.setattr(learner, "Noise", MetaNoise)
     monkeypatch.setattr(learner, "replayed", lambda step, *_: step)
+    settings = settings | ({"n_step": 2} if find_algorithm(name).estimates else {})
     policy, buffer = Policy(make_plan(name, 4, **settings).recipe, spec), random_buffer(spec, 2000)
-    config = policy.config.model_validate(
-        {**policy.recipe.config, "prioritized": bool(policy.agent.estimates)}
+    agent, meta = policy.agent, torch.device("meta")
+    if isinstance(policy.config, ModelRollouts):
+        batches = ModelBatches(policy, buffer, 0, meta)
+        batches.prepare = lambda update: None  # rollouts are made on the CPU
+    else:
+        sampler = (
+            PrioritizedSampler(2000, Prioritization()) if agent.estimates else UniformSampler()
+        )
+        batches = Batches(agent, policy.config, policy.scaling, buffer, sampler, meta)
+    learning, batches.visible = (
+        learner.Learner(agent, batches, updates=4, seed=0, device=meta),
+        2000,
     )
-    meta = torch.device("meta")
-    learning = learner.Learner(
-        policy.agent, config, policy.scaling, buffer, updates=4, seed=0, device=meta
-    )
-    learning._visible = len(buffer)
     with OnlyMeta():
-        learning.update(1), learning.update(6)
-        assert policy(learning._columns["observation"][:3]).is_meta
+        learning.update(1), learning.update(30)
+        assert policy(batches._columns["observation"][:3]).is_meta
         with pytest.raises(AssertionError):
             learning.count + torch.ones(())

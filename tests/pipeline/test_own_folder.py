@@ -84,7 +84,7 @@ def test_logs_without_a_simulator_mixed_and_with_a_diverging_agent(site, tmp_pat
     project.edit({"datasets.logs.rows": 700, "policies": {"vendor": {"source": "policy.onnx"}}})
     assert "No log can show" in project.run("dvc repro")
     table = pd.read_csv(project.path / "reports/estimates.csv", index_col="policy")
-    assert table.index.tolist() == ["bc/seed-0", "vendor", "logged"]
+    assert table.index.tolist() == ["bc/seed-0", "bc/seed-0@100", "vendor", "logged"]
     (run,) = (
         r
         for r in project.runs()

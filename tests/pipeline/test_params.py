@@ -136,4 +136,6 @@ def test_presets_are_valid(name, tmp_path, monkeypatch):
     grid.check()
     agents = list(map(grid.train_plan, grid.params.runs()))
     for plan in [*agents, *map(grid.behavior_plan, grid.params.behaviors)]:
-        assert plan.recipe.config["normalize_observations"] == (name not in ("study", "paper"))
+        assert plan.recipe.config["normalize_observations"] == (
+            name not in ("study", "paper", "concurrent")
+        )

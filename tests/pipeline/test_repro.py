@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -14,6 +15,7 @@ import pytest
 
 import offrl
 from offrl import load_policy
+from offrl.reporting.verdicts import MEANINGS
 from tests.helpers import same_state
 from tests.project import TINY, Project, free_port, jobs_run, stages_run, wait_until
 
@@ -68,6 +70,16 @@ def test_mlflow_holds_each_run_once(finished):
             100,
             200,
         ]
+    times = [m.timestamp for m in client.get_metric_history(run.info.run_id, "critic_loss")]
+    assert run.info.start_time < min(times) < max(times) <= run.info.end_time
+    assert run.data.tags["verdict"] in MEANINGS and run.data.tags["mlflow.runColor"] == "#0072B2"
+    assert not any(
+        re.fullmatch("[0-9a-f]{16,}", v) for k, v in run.data.tags.items() if k[:7] != "mlflow."
+    )
+    assert "next_observation" in run.inputs.dataset_inputs[0].dataset.schema
+    assert (
+        "Open the runs" in client.get_experiment(run.info.experiment_id).tags["mlflow.note.content"]
+    )
     assert "true_value" in runs["behavior/expert"].data.metrics
     assert list(finished.path.parent.iterdir()) == [finished.path]
 
@@ -99,7 +111,9 @@ def test_the_model_acts_the_same_in_a_new_process(finished, tmp_path):
     script = (
         "import mlflow, numpy, sys\n"
         f"model = mlflow.pyfunc.load_model('runs:/{run.info.run_id}/policy')\n"
-        "assert '/policy/code/' in sys.modules['offrl'].__file__\n"
+        "assert '/code/offrl/' in sys.modules['offrl'].__file__\n"
+        "assert len(model.metadata.signature.inputs) == 11\n"
+        "model.predict(numpy.eye(11, dtype='float32'))\n"
         "numpy.save('actions.npy', model.predict(numpy.eye(11)))"
     )
     environment = os.environ | {"MLFLOW_TRACKING_URI": finished.database}
@@ -114,9 +128,13 @@ def test_with_nothing_to_do_only_publish_runs_without_torch_even_after_a_move(pr
     assert stages_run(output) == ["publish"] and "0 updated now" in output
     assert "| torch" not in output and "   torch\n" not in output and "pydantic" in output
     assert "torch" not in project.run("offrl --help", PYTHONPROFILEIMPORTTIME="1")
-    assert len(runs := project.runs()) == RUNS
+    runs = project.runs()
+    assert len(runs) == RUNS
     assert runs[0].info.artifact_uri.startswith(project.path.as_uri())
-    assert "policy" in [file.path for file in project.client().list_artifacts(runs[0].info.run_id)]
+    models = project.client().search_logged_models([runs[0].info.experiment_id])
+    assert [model.artifact_location.startswith(project.path.as_uri()) for model in models] == [
+        True
+    ] * RUNS
     assert "Nothing to compute" in project.run("offrl plan")
 
 
@@ -139,13 +157,13 @@ def test_editing_phi_retrains_only_bcq_and_undoing_it_restores(project):
     assert stages_run(project.run("dvc repro")) == ["publish"]
     assert project.digests() == before and len(project.runs()) == RUNS + 4
 
-    assert "8 job folders that nothing needs" in project.run("offrl clean")
+    assert "14 job folders that nothing needs" in project.run("offrl clean")
     project.run("dvc exp run --queue -S agents.bcq.phi=0.1")
     assert "Nothing to remove" in project.run("offrl clean --yes")
     project.run("dvc queue remove --all")
     folders = len(list(project.path.glob(".offrl/jobs/*")))
     project.run("offrl clean --yes")
-    assert len(list(project.path.glob(".offrl/jobs/*"))) == folders - 8
+    assert len(list(project.path.glob(".offrl/jobs/*"))) == folders - 14
 
 
 def test_replacing_a_dataset_rebuilds_only_its_column(project):
@@ -184,7 +202,7 @@ def test_mlflow_is_refilled_after_anything_is_deleted(project):
     assert len(runs := again.runs()) == RUNS and all(
         "true_value" in run.data.metrics for run in runs
     )
-    assert len(list(project.path.glob("mlruns/*/*/artifacts/policy/MLmodel"))) == RUNS
+    assert len(list(project.path.glob("mlruns/*/models/*/artifacts/MLmodel"))) == RUNS
 
 
 def test_two_queued_experiments_at_once_land_in_the_same_mlflow(project):

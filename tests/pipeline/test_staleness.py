@@ -18,7 +18,7 @@ from offrl.pipeline.config.digests import STAGES, Digests
 from offrl.pipeline.config.params import load_params
 digests = Digests(load_params())
 found = digests.for_dvc(*STAGES)
-jobs = {name: digests.job(name).digest for name, stage in STAGES.items() if stage.job}
+jobs = {name: digests.job(name).digest for name, stage in STAGES.items() if stage.jobs}
 print(json.dumps({"jobs": jobs | found["agents"], "stages": found["stages"] | found["agents"]}))
 """
 EVALUATIONS = {"evaluate", "evaluate_behavior", "estimate_logs"}
@@ -44,6 +44,7 @@ EDITS = [
     ("policies/scaling.py", ("** -0.5", "** -1"), ALL_JOBS, set()),
     ("blocks/vae.py", ("-4, 15", "-5, 15"), {"bcq"}, set()),
     ("datasets/ordering.py", ("2**31", "2**30"), set(), {"collect", "mix"}),
+    ("estimation/dynamics.py", ("max=3", "max=4"), {"behave", "train", "estimate_logs"}, set()),
     ("reporting/page.html", ("<h1>", "<h1>Hello"), set(), {"report"}),
 ]
 

@@ -143,3 +143,25 @@ def test_a_busy_server_is_asked_again(status, monkeypatch):
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{server.server_port}")
         assert Tracker("any").experiment == "7"
         server.shutdown()
+
+
+def test_a_run_from_0_1_is_still_known_and_a_users_description_stays(experiment, record):
+    client, place = (found := Tracker(experiment)).client, found.experiment
+    old = {
+        "offrl.training": "a",
+        "offrl.checkout": "mine",
+        "offrl.published": "",
+        "current": "true",
+    }
+    client.create_run(place, tags=old, run_name="old")
+    client.set_experiment_tag(place, "mlflow.note.content", "Mine.")
+    deliver([record("b")], experiment)
+    assert runs_in(experiment) == [("b", True, [1.0]), ("old", False, [])]
+    assert client.get_experiment(place).tags["mlflow.note.content"] == "Mine."
+
+
+def test_points_that_a_resumed_run_repeats_are_logged_once(experiment, record):
+    for moment in (1.0, 2.0):
+        stream(experiment, (record("a"), [{"update": 100, "loss": 1.0, "time": moment}], None))
+    deliver([record("a")], experiment)
+    assert runs_in(experiment) == [("a", True, [1.0])]

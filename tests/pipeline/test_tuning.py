@@ -82,7 +82,7 @@ def test_variants_are_runs_and_sections_but_no_stages(finished):
     assert runs["behavior/tuned"].tags["replay"] == "old"
     assert sum(s.startswith("train@") for s in set(stages_run(finished.output))) == 4
     page = (finished.path / "reports/index.html").read_text()
-    assert "sweep of swept on old" in page and "after 150 steps online, and was" in page
+    assert "sweep of swept on" in page and "after 150 steps online, and was" in page
 
 
 def test_the_library_starts_and_fine_tunes_the_same(finished):

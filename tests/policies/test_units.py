@@ -52,7 +52,13 @@ def regret(name, scales, shifts, reward_scale, **settings):
     header = Header(spec=Spec(observation=Space(size=FEATURES), action=space))
     buffer = Buffer(header, shown[:-1], action, reward, shown[1:], ends, np.zeros(ROWS, bool))
     sizes = {"hidden": (32, 32), "vae_hidden": (32, 32), "batch_size": 64, "action_samples": 2}
-    sizes |= {"rollout_starts": 500, "rollout_period": 200, "model_updates": 500, "critics": 3}
+    sizes |= {
+        "rollout_starts": 500,
+        "rollout_period": 200,
+        "model_updates": 500,
+        "real_share": 0.5,
+        "critics": 3,
+    }
     quick = dict.fromkeys(["lr", "actor_lr", "critic_lr"], 2e-3) | sizes
     settings |= {key: quick[key] for key in quick.keys() & algorithm.Config.model_fields.keys()}
     policy = trained(name, buffer, 800, **settings).policy

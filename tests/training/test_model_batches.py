@@ -15,7 +15,7 @@ def test_a_policy_that_exploits_its_own_model_is_not_flattered():
     rng, rows = np.random.default_rng(0), 3000
     dose, weight = rng.uniform(0, 3, rows), rng.normal(70, 10, rows)
     log = {"obs": weight, "action": dose, "reward": dose, "next_obs": weight, "terminated": True}
-    data = offrl.load_dataset(pd.DataFrame(log), action_bounds=[0, 10])
+    data = offrl.load_dataset(pd.DataFrame(log), action_low=0, action_high=10)
     small = {"hidden": (16,), "batch_size": 64, "rollout_starts": 1000, "rollout_period": 100}
     run = trained("mopo", data, 600, actor_lr=3e-3, critic_lr=3e-3, real_share=0, **small)
 
