@@ -32,13 +32,13 @@ def robot(name: str) -> Log:
     return Log(offrl.load_dataset(path), true_return)
 
 
-def customers(seed: int = 0) -> Log:
+def customers(seed: int = 2) -> Log:
     crm = world("crm")
     data = offrl.load_dataset(crm.log(seed=seed), columns=crm.COLUMNS)
     return Log(data, lambda policy: crm.true_value(policy.act, 1.0, customers=5000))
 
 
-def building(seed: int = 0) -> Log:
+def building(seed: int = 2) -> Log:
     plant = world("plant")
     data = offrl.load_dataset(plant.log(seed=seed), columns=plant.COLUMNS)
     return Log(data, lambda policy: -plant.true_cost_per_step(policy.act))
@@ -52,7 +52,7 @@ LOGS = {
 }
 
 
-def swept(log: Log, seeds: range = range(3)) -> tuple[offrl.Selection, pd.DataFrame]:
+def swept(log: Log, seeds: range = range(6, 9)) -> tuple[offrl.Selection, pd.DataFrame]:
     algorithm, values = DISCRETE if log.data.header.spec.action.discrete else CONTINUOUS
     policies = offrl.sweep(algorithm, log.data, values, seeds=seeds, **SMALL)
     selection, starts = offrl.select(policies, log.data), log.data.observation[::100]

@@ -1,4 +1,4 @@
-# DQN's three targets, prioritized replay and discrete BCQ, against true values.
+# DQN's three targets, prioritized replay and discrete BCQ, CQL and IQL, against true values.
 env: CartPole-v1
 seeds: [0, 1, 2]
 
@@ -15,6 +15,8 @@ agents:
   double: {algorithm: dqn, hidden: [64, 64], target: double, target_period: 50}
   prioritized: {algorithm: dqn, hidden: [64, 64], target: double, target_period: 50, prioritized: true}
   bcq: {algorithm: discrete_bcq, hidden: [64, 64], tau: 0.02, lr: 1e-3}
+  cql: {algorithm: discrete_cql, hidden: [64, 64]}
+  iql: {algorithm: discrete_iql, hidden: [64, 64]}
 
 train: {updates: 15_000, snapshots: 5}
 evaluate: {episodes: 10, value_pairs: 50}

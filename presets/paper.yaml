@@ -1,15 +1,15 @@
 # The BCQ paper's whole experiment: float32 and the exact algorithms. Run `offrl plan` first.
-# As in the paper, neither observations nor rewards are scaled.
+# DDPG has the paper's settings and, as there, neither observations nor rewards are scaled.
 env: Hopper-v5
 seeds: [0, 1, 2, 3, 4]
 
 behaviors:
-  hopper_explorer: {algorithm: ddpg, env: Hopper-v5, steps: 1_000_000, noise: 0.5, snapshots: 20, precision: float32, normalize_observations: false, normalize_rewards: false}
-  hopper_expert: {algorithm: ddpg, env: Hopper-v5, steps: 1_000_000, noise: 0.1, snapshots: 20, precision: float32, normalize_observations: false, normalize_rewards: false}
-  halfcheetah_explorer: {algorithm: ddpg, env: HalfCheetah-v5, steps: 1_000_000, noise: 0.5, snapshots: 20, precision: float32, normalize_observations: false, normalize_rewards: false}
-  halfcheetah_expert: {algorithm: ddpg, env: HalfCheetah-v5, steps: 1_000_000, noise: 0.1, snapshots: 20, precision: float32, normalize_observations: false, normalize_rewards: false}
-  walker_explorer: {algorithm: ddpg, env: Walker2d-v5, steps: 1_000_000, noise: 0.5, snapshots: 20, precision: float32, normalize_observations: false, normalize_rewards: false}
-  walker_expert: {algorithm: ddpg, env: Walker2d-v5, steps: 1_000_000, noise: 0.1, snapshots: 20, precision: float32, normalize_observations: false, normalize_rewards: false}
+  hopper_explorer: {algorithm: ddpg, actor_lr: 1e-4, critic_weight_decay: 1e-2, env: Hopper-v5, steps: 1_000_000, noise: 0.5, snapshots: 20, precision: float32, normalize_observations: false, normalize_rewards: false}
+  hopper_expert: {algorithm: ddpg, actor_lr: 1e-4, critic_weight_decay: 1e-2, env: Hopper-v5, steps: 1_000_000, noise: 0.1, snapshots: 20, precision: float32, normalize_observations: false, normalize_rewards: false}
+  halfcheetah_explorer: {algorithm: ddpg, actor_lr: 1e-4, critic_weight_decay: 1e-2, env: HalfCheetah-v5, steps: 1_000_000, noise: 0.5, snapshots: 20, precision: float32, normalize_observations: false, normalize_rewards: false}
+  halfcheetah_expert: {algorithm: ddpg, actor_lr: 1e-4, critic_weight_decay: 1e-2, env: HalfCheetah-v5, steps: 1_000_000, noise: 0.1, snapshots: 20, precision: float32, normalize_observations: false, normalize_rewards: false}
+  walker_explorer: {algorithm: ddpg, actor_lr: 1e-4, critic_weight_decay: 1e-2, env: Walker2d-v5, steps: 1_000_000, noise: 0.5, snapshots: 20, precision: float32, normalize_observations: false, normalize_rewards: false}
+  walker_expert: {algorithm: ddpg, actor_lr: 1e-4, critic_weight_decay: 1e-2, env: Walker2d-v5, steps: 1_000_000, noise: 0.1, snapshots: 20, precision: float32, normalize_observations: false, normalize_rewards: false}
 
 datasets:
   hopper_final: {kind: replay, source: data/behaviors/hopper_explorer}
@@ -26,7 +26,7 @@ datasets:
   walker_imperfect: {kind: rollout, source: data/behaviors/walker_expert, steps: 100_000, noise: 0.3, random_action_prob: 0.3}
 
 agents:
-  ddpg: {algorithm: ddpg, normalize_observations: false, normalize_rewards: false}
+  ddpg: {algorithm: ddpg, actor_lr: 1e-4, critic_weight_decay: 1e-2, normalize_observations: false, normalize_rewards: false}
   bcq: {algorithm: bcq, normalize_observations: false, normalize_rewards: false}
   dqn: {algorithm: dqn, normalize_observations: false, normalize_rewards: false}
   bc: {algorithm: bc, normalize_observations: false, normalize_rewards: false}

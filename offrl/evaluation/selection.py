@@ -41,7 +41,7 @@ def screen(judge: Judge, policies: Mapping[str, Candidate]) -> dict[str, Score]:
 
 
 def _scores(judge: Judge, found: Mapping[str, Evidence]) -> dict[str, Score]:
-    """A score is the lower end of the return's interval, by the model alone."""
+    """By the model alone."""
     rows = {
         name: judge.weigher.row(
             Evidence({"model": seen.figures["model"]}, seen.outside, seen.replay)
@@ -49,10 +49,17 @@ def _scores(judge: Judge, found: Mapping[str, Evidence]) -> dict[str, Score]:
         for name, seen in found.items()
     }
     return {
-        name: Score(score=row["return_low"], estimate=row["return"])
+        name: Score(score=_cautious_return(row), estimate=row["return"])
         for name, row in rows.items()
         if math.isfinite(row["return_low"])
     }
+
+
+def _cautious_return(row: Row) -> float:
+    """An interval's width is itself noisy, so only half of it counts against a policy. All of it
+    does where the logs cannot tell, since there the estimate means nothing."""
+    is_told = row["verdict"] != "cannot tell"
+    return (row["return"] + row["return_low"]) / 2 if is_told else row["return_low"]
 
 
 def finalists(scores: Mapping[str, Score]) -> list[str]:

@@ -51,7 +51,7 @@ class Sweep:
             )
             figures = {
                 f"Estimated {units.measure}": means["estimate"],
-                "Its worse end": means["score"],
+                "Score": means["score"],
                 f"True {units.measure}": means["true_return"],
             }
             rows.append(
