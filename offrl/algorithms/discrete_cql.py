@@ -4,8 +4,8 @@
     y = r + γ·(1 − terminated)·Q′(s′, argmaxₐ Q(s′, a))
     Q minimises (Q(s, a) − y)² + α·[log Σₐ exp Q(s, ·) − Q(s, a)]
 
-Departures: the authors' Atari agent learns quantiles, and this one their mean. α is a tenth of the
-usual 1, which holds the policy to the logger's where rewards are noisy and gains come late.
+Departures: the authors' Atari agent learns quantiles, and this one their mean. The usual α of 1
+holds the policy to the logger's where gains are noisy and late; 0.1 fails on narrow data.
 """
 
 from torch import Tensor
@@ -24,7 +24,7 @@ class DiscreteCQL(Agent):
         batch_size: BatchSize = 256
         lr: Positive = 3e-4
         tau: Fraction = 0.005
-        alpha: NonNegative = 0.1
+        alpha: NonNegative = 0.3
 
     actions = "discrete"
     estimates = "a lower bound on the policy's value"

@@ -19,7 +19,7 @@ STAGES = {
     "evaluate": Stage(("datasets", "agents"), jobs=("evaluate.work",)),
     "evaluate_behavior": Stage(("behaviors",), jobs=("evaluate.work",)),
     "estimate_logs": Stage(
-        jobs=tuple(f"estimate_logs.{name}" for name in ("fit_model", "screen", "work"))
+        jobs=tuple(f"picking.{name}" for name in ("fit_model", "screen", "pick"))
     ),
     "report": Stage(writer="report.run", simulates=False),
     "publish": Stage(),

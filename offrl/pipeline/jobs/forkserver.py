@@ -96,7 +96,7 @@ def _serve(
     on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
     for stream in range(3):  # or whoever reads DVC's output would wait for this process too
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-    importlib.import_module(modules.pop(0))
+    _preload(modules.pop(0))
     last_busy = time.monotonic()
     while dvc.is_running() and dvc.status() != psutil.STATUS_ZOMBIE:
         with contextlib.suppress(ChildProcessError):
@@ -110,9 +110,14 @@ def _serve(
                     signal.signal(signal.SIGINT, on_interrupt)
                     _be_stage(connection, client, main)
         elif modules:
-            importlib.import_module(modules.pop(0))
+            _preload(modules.pop(0))
         elif time.monotonic() - last_busy > _IDLE_SECONDS:
             return
+
+
+def _preload(module: str) -> None:
+    with contextlib.suppress(Exception):  # the stage that needs it will say what is wrong
+        importlib.import_module(module)
 
 
 def _be_stage(connection: socket.socket, client: int, main: Callable[[], int]) -> NoReturn:

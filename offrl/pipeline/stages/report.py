@@ -1,23 +1,21 @@
 import math
-import statistics
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from offrl.core.files import file_digest, write_atomically
-from offrl.datasets.parquet import read_buffer
+from offrl.core.files import write_atomically
 from offrl.pipeline.config import layout, results
 from offrl.pipeline.config.graph import Graph
 from offrl.pipeline.config.layout import Run
-from offrl.pipeline.config.params import Params, RolloutDataset
+from offrl.pipeline.config.params import Params
 from offrl.pipeline.jobs.local import in_parallel
+from offrl.pipeline.stages.profiles import profile_of
 from offrl.reporting.decisions import Decision
 from offrl.reporting.fine_tunes import FineTune
 from offrl.reporting.page import report_files
 from offrl.reporting.picks import units_of
-from offrl.reporting.study import MAIN_METRICS, DatasetProfile, Study
+from offrl.reporting.study import MAIN_METRICS, Study
 from offrl.reporting.styles import agent_styles
 from offrl.reporting.sweeps import Sweep
 from offrl.reporting.units import Units
@@ -74,7 +72,7 @@ def load_study(params: Params) -> Study:
         results=leading(table),
         pairs=leading(pd.DataFrame([row for rows in pairs for row in rows])),
         runs=leading(pd.DataFrame(runs)),
-        datasets={name: _dataset(params, name) for name in params.datasets},
+        datasets={name: profile_of(params, name) for name in params.datasets},
         decisions={n: _decision(n) for n, f in folders.items() if (f / results.ESTIMATES).exists()},
         picks=picks,
         sweeps=sweeps,
@@ -143,50 +141,3 @@ def _run(run: Run) -> tuple[Any, Any, Any]:
     pairs = results.read_table(run.evaluated / results.PAIRS, only_update=curve[-1]["update"])
     about = {"estimates": training["estimates"], "true_value_from": evaluation["true_value_from"]}
     return key | about, [key | row for row in curve], [key | row for row in pairs]
-
-
-def _dataset(params: Params, name: str) -> DatasetProfile:
-    entry, buffer = params.dataset(name), read_buffer(layout.buffer(name))
-    level = curve = None
-    if (behavior := params.behavior_of(name)) in params.behaviors:
-        folder = layout.BEHAVIOR_EVALUATIONS / str(behavior)
-        returns = {
-            row["update"]: row["return"] for row in results.read_table(folder / results.CURVE)
-        }
-        if entry.kind == "rollout":
-            level = returns.get(buffer.header.provenance["snapshot"])
-        elif returns := {u: r for u, r in returns.items() if u <= (entry.rows or u)}:
-            level = statistics.fmean(list(returns.values())[len(returns) // 2 :])
-            curve = {u / max(returns): r for u, r in returns.items()}
-    profile = DatasetProfile.of(buffer, params.column_of(name), level, curve)
-    profile.summary["md5"] = file_digest(layout.buffer(name))
-    return replace(profile, origin=_origin(params, name))
-
-
-def _origin(params: Params, name: str) -> str:
-    entry, behavior = params.dataset(name), params.behavior_of(name)
-    maker, own = f"the policy in {entry.source}", params.behaviors.get(behavior or "")
-    if own:
-        maker = f"the behavior {behavior} ({own['algorithm']})"
-    if isinstance(entry, RolloutDataset):
-        player = f"the best snapshot of {maker}" if own else maker
-        text = f"{entry.steps:,} steps played by {player}, {_exploration(dict(entry))}."
-    elif own and entry.kind == "replay":
-        learning = f"{own['steps']:,.0f} steps of learning online"
-        text = f"All that {maker} experienced in {learning}, {_exploration(own)}."
-    else:
-        text = f"Read from {entry.source}."
-    if entry.fraction:
-        text += f" Only {entry.fraction:.0%} of its episodes are kept."
-    if entry.rows:
-        text += f" Only the first {entry.rows:,} rows are kept."
-    return (
-        text + " An agent sees it grow while it trains, in the order of its rows." * entry.growing
-    )
-
-
-def _exploration(entry: dict[str, Any]) -> str:
-    noise, chance = entry.get("noise", 0), entry.get("random_action_prob", 0)
-    parts = [f"Gaussian noise {noise:g}"] * bool(noise)
-    parts += [f"a random action in {chance:.0%} of steps"] * bool(chance)
-    return f"with {' and '.join(parts) or 'no added noise'}"
