@@ -13,6 +13,6 @@ agents:
   ddpg: {algorithm: ddpg, actor_lr: 1e-4, critic_weight_decay: 1e-2, normalize_observations: false, normalize_rewards: false}
 
 train: {updates: 1_000_000, snapshots: 20, precision: auto}
-evaluate: {episodes: 10, value_pairs: 30}
+evaluate: {episodes: 10, value_pairs: 30, select: simulator}
 compute: {workers: auto, device: auto}
 tracking: {experiment: offrl-concurrent}

@@ -1,11 +1,8 @@
-import math
-
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import stats
 
 
 def rank_correlation(first: ArrayLike, second: ArrayLike) -> float:
-    """Spearman's ρ, which a constant does not have."""
-    varies = np.ptp(first) and np.ptp(second)
-    return float(stats.spearmanr(first, second).statistic) if varies else math.nan
+    """Spearman's ρ, or NaN for a constant. SciPy's takes half a second to import."""
+    return float(pd.DataFrame(np.column_stack([first, second])).corr("spearman").to_numpy()[0, 1])

@@ -17,6 +17,7 @@ from offrl.simulators.exploration import Act
 
 REPLAYED_STEPS = 10
 _VISITS = 2000
+_STEPS, _FEWEST, _MOST = 40_000, 40, 4000  # the steps to play in all, and the episodes for them
 
 
 class Simulation(NamedTuple):
@@ -27,14 +28,23 @@ class Simulation(NamedTuple):
 
 
 def simulate(
-    logs: Logs, dynamics: Dynamics, acts: Sequence[Act], effort: float, needs_values: bool
+    logs: Logs,
+    dynamics: Dynamics,
+    acts: Sequence[Act],
+    effort: float,
+    needs_values: bool,
+    length: int | None = None,
 ) -> list[Simulation]:
     """An episode is not ended by a draw. It goes on, weighted by its chance to have lasted.
 
-    Without `needs_values` it stops at the time limit, and only its return is right.
+    Without `needs_values` it stops at the time limit, and only its return is right. The
+    longer episodes are expected to be, by default as long as the log's, the fewer are played.
     """
-    length = min(logs.longest, logs.return_steps)
-    count = 20_000 if logs.is_tabular and length < 1000 else np.clip(40_000 // length, 40, 4000)
+    length = length or min(logs.longest, logs.return_steps)
+    is_counted = logs.is_tabular and length < 1000
+    count = 20_000 if is_counted else np.clip(_STEPS // length, _FEWEST, _MOST)
+    # Such as a robot that always fell in the log, and now walks until the time limit.
+    may_outlast = not is_counted and count > 2 * _FEWEST and (logs.time_limit or 0) > 2 * length
     count, most_visits = math.ceil(effort * count), math.ceil(effort * _VISITS)
     starts = logs.starts(count)
     states = dynamics.states[np.tile(np.resize(starts, count), len(acts))].expand(MEMBERS, -1, -1)
@@ -43,9 +53,10 @@ def simulate(
     running, alive = torch.arange(len(acts) * count), torch.ones(states.shape[:2])
     totals, visits = torch.zeros(*alive.shape, 2, dtype=torch.float64), []
     share, sizes = min(1.0, 20 * most_visits / (MEMBERS * count * length)), [count] * len(acts)
-    for weights in torch.from_numpy(logs.step_weights().T)[
-        : None if needs_values else logs.return_steps
-    ]:
+    steps = logs.horizon if needs_values else logs.return_steps
+    for step, weights in enumerate(torch.from_numpy(logs.step_weights().T)[:steps]):
+        if step == length and may_outlast and _outlasts(alive, running // count, count):
+            return simulate(logs, dynamics, acts, effort, needs_values, logs.return_steps)
         parts = zip(acts, states.split(sizes, 1), strict=True)
         actions = torch.cat([_chosen(dynamics, *part) for part in parts if part[1].numel()], 1)
         if weights[1]:
@@ -68,6 +79,11 @@ def simulate(
         figure = Figure(by_start.mean(0), np.hypot(jackknife(own.mean(1).numpy()), luck))
         found.append(Simulation(figure, seen[rows], done[rows]))
     return found
+
+
+def _outlasts(alive: Tensor, owners: Tensor, count: int) -> bool:
+    """Whether most of some policy's episodes are still going, in any of the models."""
+    return bool(owners.bincount(alive.amax(0)).max() > count / 2)
 
 
 def _chosen(dynamics: Dynamics, act: Act, states: Tensor) -> Tensor:

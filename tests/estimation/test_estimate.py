@@ -7,7 +7,10 @@ import pytest
 import offrl
 from offrl.core.errors import UserError
 from offrl.estimation import importance
+from offrl.estimation.dynamics import Dynamics
+from offrl.estimation.encoding import Encoding
 from offrl.estimation.logs import Logs
+from offrl.estimation.simulation import simulate
 from offrl.pipeline.cli.estimate import estimate_files
 from offrl.pipeline.config.params import FileDataset
 from tests.helpers import rollout
@@ -194,6 +197,23 @@ def test_a_time_limit_that_no_logged_episode_reaches_still_ends_the_return():
     }
     sources = data, offrl.load_dataset(columns, time_limit=200), offrl.load_dataset(columns)
     assert [Logs(source, GAMMA, 0).return_steps for source in sources] == [500, 200, 1000]
+
+
+def test_a_policy_that_outlasts_every_logged_episode_is_played_to_the_limit_in_fewer():
+    rng, sizes = np.random.default_rng(0), []
+    quits = rng.integers(2, size=2000)
+    columns = {"observation": rng.normal(size=(2000, 1)), "action": quits, "terminated": quits}
+    data = offrl.load_dataset(columns | {"reward": 1 + quits}, time_limit=100)
+
+    def staying(observations):
+        sizes.append(len(observations))
+        return np.zeros(len(observations), int)
+
+    logs = Logs(data, GAMMA, 0)
+    dynamics = Dynamics(logs, Encoding(data), updates=500)
+    (played,) = simulate(logs, dynamics, [staying], effort=0.1, needs_values=False)
+    assert played.figure.mean[1] == pytest.approx(100, rel=0.1)
+    assert sizes[-100:] == [5 * 40] * 100 and sizes[0] > 5 * 200
 
 
 def test_a_behaviors_experience_has_its_propensities():

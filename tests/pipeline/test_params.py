@@ -60,12 +60,9 @@ MISTAKES = {
         "datasets.a": {"kind": "file", "source": "data/mixtures/b.parquet"},
         "mixtures": {"b": {"first": "data/buffers/a.parquet", "second": "x.csv"}},
     },
-    r"datasets.final \(Hopper-v5\) and datasets.other \(Pendulum-v1\) cannot be replicates": {
+    r"datasets.other \(Pendulum-v1\) and datasets.final \(Hopper-v5\) cannot be replicates": {
         "behaviors.swing": {"algorithm": "random", "env": "Pendulum-v1", "steps": 10},
-        "datasets": {
-            "other": {"kind": "replay", "source": "data/behaviors/swing", "group": "final"},
-            "final": FINAL,
-        },
+        "datasets.other": {"kind": "replay", "source": "data/behaviors/swing", "group": "final"},
     },
     r"agents: rename '\$\(id\)'": {"agents": {"$(id)": DDPG}},
     "agents: rename 'a.b'": {"agents": {"a.b": DDPG}},

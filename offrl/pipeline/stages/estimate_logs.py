@@ -7,7 +7,7 @@ that judges the finalists. So a new variant costs only its own screening, and th
 import json
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -67,9 +67,20 @@ def _described(grid: Grid, job: Job) -> dict[str, Any]:
 
 
 def plans(grid: Grid) -> list[EstimateSettings]:
+    """All that its jobs may have. Which of a pick's applies depends on the data."""
+    ways = product(("logs", "simulator"), (True, False))
+    return [_model_plan(grid), *(_pick_plan(grid, *way) for way in ways)]
+
+
+def _model_plan(grid: Grid) -> EstimateSettings:
     section = grid.params.evaluate
     # Models and screenings play no episodes.
-    return [EstimateSettings(gamma=section.gamma, seed=section.seed, episodes=0)]
+    return EstimateSettings(gamma=section.gamma, seed=section.seed, episodes=0)
+
+
+def _pick_plan(grid: Grid, by: Any, has_table: bool) -> picking.SelectPlan:
+    shared = grid.params.evaluate.model_dump(include={"gamma", "seed", "episodes"})
+    return picking.SelectPlan(by=by, has_table=has_table, **shared)
 
 
 def jobs(grid: Grid) -> list[Job]:
@@ -82,7 +93,7 @@ class _Selection:
 
     def __init__(self, grid: Grid, dataset: str) -> None:
         self.grid, self.dataset, self.buffer = grid, dataset, buffer_input(layout.buffer(dataset))
-        self.spec, (self.plan,) = read_header(layout.buffer(dataset))[0].spec, plans(grid)
+        self.spec, self.plan = read_header(layout.buffer(dataset))[0].spec, _model_plan(grid)
         self.by, self.snapshots = grid.params.picks_by(self.spec), _snapshots(grid, dataset)
 
     def _job(self, name: str, function: Function, inputs: dict[str, Input], *runs: Run) -> Job:
@@ -135,14 +146,14 @@ class _Selection:
         needs_model = self.by == "logs" or has_table
         inputs = (self.model if needs_model else {}) | {
             "scores": Input(digest(scored), self.scores),
+            "among": Input(digest(len(paths)), lambda: len(paths)),
             "policies": file_input(list(paths.values()), [list(paths), listed, scored], judged),
         }
-        own = {"episodes": params.evaluate.episodes, "among": len(paths), "has_table": has_table}
         return replace(
             self._job("", picking.pick, inputs, *params.runs(dataset)),
             label=dataset,
             output=layout.ESTIMATES / dataset,
-            settings=picking.SelectPlan(by=self.by, **dict(self.plan) | own),
+            settings=_pick_plan(self.grid, self.by, has_table),
             after=(self.fitting, *screenings) if needs_model else (),
         )
 

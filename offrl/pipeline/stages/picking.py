@@ -21,7 +21,6 @@ Files = dict[str, tuple[str, bytes]]  # each policy's suffix and content, by its
 
 class SelectPlan(EstimateSettings):
     by: Literal["logs", "simulator"]
-    among: int
     has_table: bool
 
 
@@ -46,16 +45,17 @@ def pick(
     context: Context,
     buffer: Buffer,
     scores: dict[str, Score],
+    among: int,
     policies: Files,
     model: bytes = b"",
 ) -> Iterator[Progress]:
     judge, loaded = Judge(buffer, plan, decode(model) if model else None), _loaded(policies)
     found = judge.evidence(loaded, plan.has_table) if plan.by == "logs" or plan.has_table else {}
     if plan.by == "logs":
-        picked = selection.pick_from_logs(judge, found, plan.among)
+        picked = selection.pick_from_logs(judge, found, among)
     else:
         best = {name: loaded[name] for name in finalists(scores)[:1]}
-        picked = selection.pick_in_simulator(judge, best, plan.among)
+        picked = selection.pick_in_simulator(judge, best, among)
     files, file = {results.SCORES: results.metadata_bytes({"scores": scores})}, None
     if picked["name"]:
         suffix, content = policies[picked["name"]]

@@ -17,7 +17,7 @@ from offrl.pipeline.tracking.records import run_info
 from offrl.pipeline.tracking.store import tracking_lock
 
 _SEND_EVERY_SECONDS = 2
-_QUIET_SECONDS = _GRACE_SECONDS = 3
+_QUIET_SECONDS, _GRACE_SECONDS = 10, 3
 
 
 @contextlib.contextmanager
