@@ -14,6 +14,7 @@ _CRITIC = {
     "still rising": "Its critic cannot be believed yet, as it is still rising",
     "still falling": "Its critic cannot be believed yet, as it is still falling",
     "conservative by design": "Its critic is too low, by design",
+    "erratic": "Its critic cannot be believed, as its runs are far off in both directions",
     "too noisy to say": "It is too noisy to say whether its critic can be believed",
     "diverged": "Some of its runs diverged",
     "no critic": "It has no critic",

@@ -22,6 +22,7 @@ MEANINGS = {
     "still rising": "Do not believe it yet: it is too low, and rising. Train longer.",
     "still falling": "Do not believe it yet: it is too high, and falling. Train longer.",
     "overshooting": "Do not believe it: it is only passing through the true value.",
+    "erratic": "Do not believe it: most runs are over 100% off, some too high and some too low.",
     "conservative by design": "It has settled too low, and does not aim at the policy's own value.",
     "diverged": "A loss or an output stopped being finite. Those runs are left out of the row.",
     "too noisy to say": "The runs, snapshots or value pairs disagree too much for another verdict.",
@@ -70,20 +71,22 @@ def _word(last: pd.DataFrame, moving: Trend, estimates: str) -> str:
     size, is_moving = abs(truth), moving.exceeds(SETTLED * abs(truth))
     is_closing = is_moving and moving.change * bias.value < 0
     unfinished = "still rising" if moving.change > 0 else "still falling"
+    far_off = np.abs(biases) > size + 2 * errors
+    unclear = "erratic" if far_off.mean() > 0.5 else "too noisy to say"
     if abs(bias.value) <= MARGIN * size:
         precise = 2 * np.sqrt(np.mean(errors**2) / len(errors)) <= MARGIN * size
         agree = (np.abs(biases) <= 2 * MARGIN * size).all()
         if is_moving and agree:
             return unfinished if is_closing else "overshooting"
         is_steady = not abs(moving.change) + moving.error > 2 * SETTLED * size
-        return "calibrated" if precise and agree and is_steady else "too noisy to say"
+        return "calibrated" if precise and agree and is_steady else unclear
     # A critic starts at zero, and takes many updates to reach a large value.
     if is_closing and 0 <= last["value_estimate"].mean() * np.sign(truth) < size:
         return unfinished
     # Estimates that run away differ by orders of magnitude, which no t-interval survives.
     unanimous = (np.sign(bias.value) * biases > 2 * errors).all()
     if not (unanimous or bias.low > 0 or bias.high < 0):
-        return "too noisy to say"
+        return unclear
     if bias.value < 0 and estimates != POLICY_VALUE and not is_moving:
         return "conservative by design"
     return "overestimates" if bias.value > 0 else "underestimates"

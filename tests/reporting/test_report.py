@@ -85,6 +85,8 @@ def cell(estimates, earlier=None, truth=100.0, error=1.0, diverged_at=None):
         ("still falling", cell([-50, -55], earlier=-30, truth=-100.0), POLICY_VALUE),
         ("conservative by design", cell([50, 55, 60]), "a lower bound"),
         ("diverged", cell([100], diverged_at=70), POLICY_VALUE),
+        ("erratic", cell([-36, -2654, 65_007], truth=3.0), POLICY_VALUE),
+        ("erratic", cell([-900, 1100]), POLICY_VALUE),
         ("too noisy to say", cell([20, 100, 180]), POLICY_VALUE),
         ("too noisy to say", cell([100], error=30.0), POLICY_VALUE),
         ("too noisy to say", cell([60, 400]), POLICY_VALUE),
