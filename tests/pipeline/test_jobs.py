@@ -18,7 +18,7 @@ from offrl.core.settings import Settings
 from offrl.pipeline.jobs import local
 from offrl.pipeline.jobs.cleaning import job_folders, prune
 from offrl.pipeline.jobs.folder import JobFolder
-from offrl.pipeline.jobs.job import Code, Input, Job, Message, Progress
+from offrl.pipeline.jobs.job import Code, Context, Input, Job, Message, Progress, execute
 from offrl.pipeline.jobs.local import LocalPool, automatic_workers
 from offrl.pipeline.jobs.runner import run_jobs
 from tests.project import wait_until
@@ -181,3 +181,17 @@ def test_a_file_is_synced_while_open_for_writing_as_windows_demands(tmp_path, mo
     monkeypatch.setattr(os, "fsync", lambda descriptor: os.write(descriptor, b""))
     write_atomically(tmp_path / "file", b"whole")
     assert (tmp_path / "file").read_bytes() == b"whole"
+
+
+@pytest.mark.parametrize(("megabytes", "saved"), [(1, [30, 60, 90, 120]), (100, [30, 90])])
+def test_a_large_checkpoint_is_written_less_often(monkeypatch, megabytes, saved):
+    now = [1000]
+
+    def ticking(settings, context):
+        for second in range(0, 130, 10):
+            now[0] = 1000 + second
+            yield Progress(second, 120, save=lambda: bytes(megabytes * 10**6))
+
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    messages = execute(ticking, Counting(), {}, Context(), 30)
+    assert [message.done for message in messages if message.checkpoint] == saved

@@ -13,6 +13,8 @@ from offrl.core.errors import UserError
 from offrl.core.files import digest
 from offrl.core.settings import Settings
 
+_LARGE_CHECKPOINT = 50_000_000  # bytes
+
 
 class Context(NamedTuple):
     """What a job's function is told besides its settings and inputs."""
@@ -93,21 +95,24 @@ def execute(
     """Runs a job here. Time decides when it reports and saves, never what it computes."""
     from offrl.engine.numerics import repeatable  # `publish` reads job folders without torch
 
-    message, sent, saved = Message(), 0.0, None
+    message, sent, due = Message(), 0.0, None
     try:
         for module in context.modules:
             importlib.import_module(module)
         with repeatable():
             for progress in function(settings, context, **inputs):
                 now = time.monotonic()
-                saved = saved or now
+                due = due or now + checkpoint_seconds
                 message.done, message.total = progress.done, progress.total
                 message.files |= progress.files
                 message.metrics += [{**progress.metrics, "time": time.time()}] * bool(
                     progress.metrics
                 )
-                if progress.save and now - saved >= checkpoint_seconds:
-                    message.checkpoint, saved = progress.save(), now
+                if progress.save and now >= due:
+                    message.checkpoint = progress.save()
+                    # A behavior's holds all its rows, and would come to take most of the time.
+                    size = len(message.checkpoint or b"")
+                    due = now + checkpoint_seconds * max(1, size / _LARGE_CHECKPOINT)
                 if message.checkpoint or message.files or now - sent >= 0.5:
                     yield message
                     message, sent = Message(progress.done, progress.total), now
