@@ -30,7 +30,7 @@ agents:  # the key is a label, so one algorithm can appear twice
     per_dataset: {concurrent: {updates: 30_000}}
     # sweep: {phi: [0.01, 0.05, 0.2]}
 
-train: {updates: 15_000, snapshots: 10, precision: auto}
-evaluate: {episodes: 10, value_pairs: 50, fqe: false, select: logs}
+train: {updates: 10_000, snapshots: 5, precision: auto}
+evaluate: {episodes: 10, value_pairs: 30, fqe: false, select: logs}
 compute: {workers: auto, device: auto}  # where work runs; editing it reruns nothing
 tracking: {experiment: offrl}  # MLFLOW_TRACKING_URI overrides the local database

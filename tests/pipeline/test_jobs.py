@@ -20,6 +20,7 @@ from offrl.pipeline.jobs.cleaning import job_folders, prune
 from offrl.pipeline.jobs.folder import JobFolder
 from offrl.pipeline.jobs.job import Code, Context, Input, Job, Message, Progress, execute
 from offrl.pipeline.jobs.local import LocalPool, automatic_workers
+from offrl.pipeline.jobs.progress import ProgressMeter
 from offrl.pipeline.jobs.runner import run_jobs
 from tests.project import wait_until
 
@@ -195,3 +196,12 @@ def test_a_large_checkpoint_is_written_less_often(monkeypatch, megabytes, saved)
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     messages = execute(ticking, Counting(), {}, Context(), 30)
     assert [message.done for message in messages if message.checkpoint] == saved
+
+
+def test_the_time_left_counts_jobs_that_are_done_in_one_piece(monkeypatch, capsys):
+    monkeypatch.setattr(time, "monotonic", lambda: 0)
+    meter = ProgressMeter("picking", 3)
+    meter.update("a", 0.999)
+    monkeypatch.setattr(time, "monotonic", lambda: 20)
+    meter.update("a", 1)
+    assert "1 of 3 jobs done, about 40 s left" in capsys.readouterr().out

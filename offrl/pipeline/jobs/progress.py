@@ -27,8 +27,8 @@ class ProgressMeter:
 
     def update(self, job: Hashable, share: float) -> None:
         self._shares[job] = share
-        # A job that ends with its first word was done here, in one piece.
-        self._resumed_at.setdefault(job, share if share < 1 else 0)
+        # A job that is all but done at its first word was done here, in one piece.
+        self._resumed_at.setdefault(job, share if share < 0.99 else 0)
         done, now = sum(self._shares.values()), time.monotonic()
         gained = done - sum(self._resumed_at.values())
         finished = sum(share == 1 for share in self._shares.values())
