@@ -79,7 +79,7 @@ def show_seconds(
     case: str, ours: float, theirs: float, ratios: list[float], target: str, note: str = ""
 ) -> None:
     """For rates of one piece of work."""
-    _row(case, f"{1 / ours:,.3g} s", f"{1 / theirs:,.3g} s", ratios, target, note)
+    _row(case, f"{1 / ours:,.4g} s", f"{1 / theirs:,.4g} s", ratios, target, note)
 
 
 def _row(case: str, ours: str, theirs: str, ratios: list[float], target: str, note: str) -> None:
