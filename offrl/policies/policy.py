@@ -79,6 +79,9 @@ class Policy(nn.Module):
         return act if spec is self.spec else adapted(act, self.spec, spec)
 
     def _act(self, observations: Array) -> Array:
+        if (space := self.spec.observation).discrete and len(observations) > space.size:
+            # Each state once is less work than each row.
+            return self._act(space.start + np.arange(space.size))[observations - space.start]
         alone = _REPLAYED.get(self) if len(observations) == 1 else None
         if alone and (actions := alone(observations)) is not None:
             return actions

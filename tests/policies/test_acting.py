@@ -10,7 +10,7 @@ from offrl.core.spaces import EnvSpec
 from offrl.datasets.parquet import buffer_bytes
 from offrl.policies.onnx_format import OnnxPolicy, onnx_bytes
 from offrl.policies.snapshots import encode
-from tests.helpers import DISCRETE, UNEVEN, random_buffer, rollout, trained
+from tests.helpers import DISCRETE, TABULAR, UNEVEN, random_buffer, rollout, trained
 
 
 def test_a_loaded_random_policy_is_random(tmp_path):
@@ -54,3 +54,16 @@ def test_a_module_that_only_a_file_names_is_never_imported(tmp_path):
     assert not (tmp_path / "ran").exists()
     assert "error" not in offrl_command("export data.parquet mine-v0 --import theirs")
     assert (tmp_path / "ran").exists()
+
+
+def test_many_rows_of_few_states_get_each_states_own_action():
+    states = TABULAR.observation.model_copy(update={"start": 3})
+    data = random_buffer(TABULAR)
+    data.observation[:] += 3
+    data.next_observation[:] += 3
+    spec = TABULAR.model_copy(update={"observation": states})
+    data = replace(data, header=data.header.model_copy(update={"spec": spec}))
+    policy = trained("q_learning", data, 50).policy
+    alone = [policy.act(state) for state in data.observation]
+    assert len(set(alone)) > 1
+    np.testing.assert_array_equal(policy.act(data.observation), alone)
