@@ -13,7 +13,7 @@ from offrl.core.errors import DivergedError, UserError, error_context
 from offrl.core.modules import import_named
 from offrl.core.parsing import parse
 from offrl.core.settings import Device, Precision, Recipe
-from offrl.engine.devices import usable_cards
+from offrl.engine.devices import device_for, usable_cards
 from offrl.engine.numerics import repeatable
 from offrl.policies.policy import Policy
 from offrl.simulators.simulator import Simulator
@@ -126,7 +126,7 @@ def _fitted(
     progress: bool | None,
 ) -> Policy:
     with repeatable():
-        training = Training(plan, buffer, _device(device), start=start)
+        training = Training(plan, buffer, _device(device, plan.recipe), start=start)
         return _finish(training, "updates", callback, progress)
 
 
@@ -157,7 +157,7 @@ def behave(
     plan = parse(BehaviorPlan, given | parts, "")
     check_behavior(plan, Simulator(plan.env).spec)
     with repeatable():
-        training = OnlineTraining(plan, _device(device), start=start, replay=old)
+        training = OnlineTraining(plan, _device(device, recipe), start=start, replay=old)
         policy = _finish(training, "steps", callback, progress)
     best = policy.snapshots.get(training.best_update or 0, policy)
     # As in the pipeline, it grows during training only for whoever asks for that.
@@ -183,10 +183,10 @@ def _recipe(
     return recipe_from(name, settings, start.recipe if start else None, other_keys=other_keys)
 
 
-def _device(wanted: str) -> str:
+def _device(wanted: str, recipe: Recipe) -> str:
     if wanted not in ("auto", "cpu", "cuda"):
         raise UserError(f"device: should be 'auto', 'cpu' or 'cuda'; got {wanted!r}")
-    cards = usable_cards(wanted)
+    cards = usable_cards(device_for(recipe, wanted))
     return max(cards, key=cards.__getitem__, default="cpu")
 
 

@@ -13,8 +13,21 @@ import sys
 import torch
 
 from offrl.core.errors import UserError
+from offrl.core.settings import Recipe
 
 _PATIENCE_SECONDS = 120
+_WIDE_UNITS = 200
+
+
+def device_for(recipe: Recipe, wanted: str) -> str:
+    """With narrow networks a core is about as fast as a card, at which jobs must take turns."""
+    widths = [
+        units
+        for key, sizes in recipe.config.items()
+        if key.endswith("hidden") and isinstance(sizes, list | tuple)
+        for units in sizes
+    ]
+    return "cpu" if wanted == "auto" and 0 < max(widths, default=0) < _WIDE_UNITS else wanted
 
 
 def usable_cards(wanted: str) -> dict[str, int]:

@@ -106,6 +106,8 @@ def _cuda_graph(step: Step, generator: torch.Generator) -> Iterator[Tensor]:
     graph.register_generator_state(generator)
     with torch.cuda.graph(graph):
         result = step()
+    # The capture resets the generator's offset on its own stream, which may overtake a replay's.
+    torch.cuda.synchronize()
     while True:
         graph.replay()
         yield result

@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from offrl.algorithms.registry import find_algorithm
+from offrl.algorithms.registry import find_algorithm, resolve
 from offrl.core.agent import ModelRollouts, Noise, Prioritization
 from offrl.core.errors import UserError
 from offrl.core.settings import Settings
@@ -36,6 +36,21 @@ def test_a_card_that_cannot_run_a_kernel_is_passed_over(tmp_path, monkeypatch, c
     assert "using the CPU, because cuda:0 cannot run" in caplog.text
     with pytest.raises(UserError, match="device is cuda, but cuda:0 cannot run"):
         devices.usable_cards("cuda")
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "device"),
+    [
+        ("ddpg", {"hidden": [64, 64]}, "cpu"),
+        ("ddpg", {}, "auto"),
+        ("bcq", {"hidden": [64, 64]}, "auto"),
+        ("bcq", {"hidden": [64, 64], "vae_hidden": [64, 64]}, "cpu"),
+    ],
+)
+def test_narrow_networks_stay_on_the_cpu_unless_a_card_is_asked_for(name, settings, device):
+    recipe = resolve(name, settings)
+    assert devices.device_for(recipe, "auto") == device
+    assert devices.device_for(recipe, "cuda") == "cuda"
 
 
 def test_workers_fit_each_cards_memory():

@@ -30,7 +30,7 @@ EDITS = [
     ("pipeline/jobs/job.py", (">= 0.5", ">= 0.6"), set(), set()),
     ("pipeline/jobs/runner.py", ("timeout=1", "timeout=2"), set(), set()),
     ("pipeline/stages/running.py", ("reused earlier", "found earlier"), set(), set()),
-    ("pipeline/stages/train.py", ("on_cards=True", "on_cards=False"), set(), {"train"}),
+    ("pipeline/stages/train.py", ("threads=plan.threads", "threads=1"), set(), {"train"}),
     (
         "pipeline/stages/train.py",
         ("if training.at_snapshot", "if True"),

@@ -15,7 +15,7 @@ from offrl.core.errors import UserError
 from offrl.core.spaces import Spec
 from offrl.datasets.importing import ImportedLog
 from offrl.datasets.options import ImportOptions
-from offrl.engine.devices import usable_cards
+from offrl.engine.devices import device_for, usable_cards
 from offrl.engine.numerics import repeatable
 from offrl.pipeline.cli.costs import AgentCost, SimulatorCost
 from offrl.pipeline.config import layout
@@ -46,7 +46,6 @@ class Stage(NamedTuple):
 class Planner:
     def __init__(self, grid: Grid) -> None:
         self.grid, self.params = grid, grid.params
-        self.device = next(iter(usable_cards(self.params.compute.device)), "cpu")
         self._agents: dict[str, AgentCost] = {}
         self._simulators: dict[str, SimulatorCost] = {}
         self._shape = functools.cache(self._find_shape)
@@ -133,7 +132,10 @@ class Planner:
         sizes = {k: v for k, v in plan.recipe.config.items() if not isinstance(v, float)}
         key = f"{plan.recipe.algorithm} {sizes} {plan.precision} {spec}"
         if key not in self._agents:
-            self._agents[key] = AgentCost(plan.recipe, spec, plan.precision, self.device)
+            cards = usable_cards(device_for(plan.recipe, self.params.compute.device))
+            self._agents[key] = AgentCost(
+                plan.recipe, spec, plan.precision, next(iter(cards), "cpu")
+            )
         return self._agents[key]
 
     def _simulator(self, spec: Spec) -> SimulatorCost | None:

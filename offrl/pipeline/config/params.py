@@ -106,10 +106,6 @@ class Compute(Settings):
     ray_address: StrictStr | None = None
     checkpoint_seconds: NonNegative = 30.0
 
-    def on_cpu(self) -> "Compute":
-        """For work that is bound by the simulator."""
-        return self.model_copy(update={"device": "cpu"})
-
 
 class Tracking(Settings):
     experiment: Annotated[StrictStr, Field(min_length=1, max_length=200)] = "offrl"

@@ -49,8 +49,8 @@ class RayPool:
         # Ray queues what does not fit, and an autoscaler sees the demand.
         self.capacity = workers or len(jobs)
         # These networks fill only a little of a card, so up to four jobs share one.
-        share = min(1.0, max(0.25, gpus / cpus)) if self.device == "cuda" else 0
-        self._remote = ray.remote(num_cpus=1, num_gpus=share, max_retries=0)(_run_job)
+        self._card_share = min(1.0, max(0.25, gpus / cpus))
+        self._remote = ray.remote(num_cpus=1, max_retries=0)(_run_job)
         self._running: dict[Any, _Task] = {}
 
     def share(self, value: Any) -> Any:
@@ -62,9 +62,11 @@ class RayPool:
 
     def _submit(self, task: _Task) -> None:
         job, expected = task.job, versions(NUMERICS_AND_SIMULATORS)
-        context = Context(self.device, task.checkpoint, job.code.modules)
+        device = "cpu" if job.device == "cpu" else self.device
+        remote = self._remote.options(num_gpus=self._card_share if device == "cuda" else 0)
+        context = Context(device, task.checkpoint, job.code.modules)
         arguments = job.function, job.settings, expected, context, self.seconds
-        self._running[self._remote.remote(*arguments, **task.inputs)] = task
+        self._running[remote.remote(*arguments, **task.inputs)] = task
 
     def poll(self, timeout: float) -> Iterator[tuple[Job, Message]]:
         for stream in ray.wait(list(self._running), timeout=timeout)[0]:

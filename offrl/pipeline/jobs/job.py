@@ -60,6 +60,7 @@ class Job:
     memory: int = 0  # bytes of its own, beyond the interpreter's
     after: tuple["Job", ...] = ()  # those whose results are among its inputs
     threads: int = 1
+    device: str = "cpu"  # or "auto" or "cuda", as in `compute`
 
     @functools.cached_property
     def fingerprint(self) -> str:

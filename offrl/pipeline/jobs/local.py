@@ -75,6 +75,7 @@ class LocalPool:
     def start(self, job: Job, inputs: dict[str, Any], checkpoint: bytes | None) -> None:
         load = Counter(worker.device for worker in self._workers.values())
         device = min(self.devices, key=lambda name: load[name] / self.devices.count(name))
+        device = "cpu" if job.device == "cpu" else device
         receiver, sender = PROCESSES.Pipe(duplex=False)
         arguments = (
             job.function,

@@ -2,6 +2,7 @@ from collections.abc import Iterator
 
 from offrl.core.buffer import Buffer
 from offrl.datasets.parquet import buffer_bytes
+from offrl.engine.devices import device_for
 from offrl.pipeline.config import layout, results
 from offrl.pipeline.config.grid import Grid
 from offrl.pipeline.jobs.job import Context, Job, Progress
@@ -18,7 +19,7 @@ from offrl.training.settings import BehaviorPlan
 def run(grid: Grid, guard: InputGuard, name: str) -> None:
     bring_up_to_date(grid, ("behave", name))
     with live_curves(grid.params.tracking) as listen:
-        (job,) = complete(grid, guard, listen, on_cards=True)
+        (job,) = complete(grid, guard, listen)
     folder_of(job).copy_to(job.output)
     if step := results.read_metadata(job.output / results.RUN)["diverged_at"]:
         print(f"warning: {name} diverged at step {step:,}, so its experience ends there")
@@ -38,7 +39,8 @@ def jobs(grid: Grid, name: str) -> list[Job]:
     if dataset := grid.graph.replay(name):
         inputs["replay"] = buffer_input(layout.buffer(dataset))
     memory = grid.collecting_memory(plan) + sum(given.size for given in inputs.values())
-    return [Job(name, layout.BEHAVIORS / name, work, plan, inputs, code, memory)]
+    device = device_for(plan.recipe, grid.params.compute.device)
+    return [Job(name, layout.BEHAVIORS / name, work, plan, inputs, code, memory, device=device)]
 
 
 def work(

@@ -48,7 +48,6 @@ def complete(
     grid: Grid,
     guard: InputGuard,
     listen: Listener = lambda job, message: None,
-    on_cards: bool = False,
     prepare: Callable[[Job], None] = lambda job: None,
 ) -> list[Job]:
     """The stage's jobs. Afterwards each one's folder holds its result.
@@ -58,7 +57,7 @@ def complete(
     """
     build, title = module_of_stage(guard.stage).jobs, " ".join([guard.stage, *guard.names])
     jobs: list[Job] = build(grid, *guard.names)
-    compute = grid.params.compute if on_cards else grid.params.compute.on_cpu()
+    compute = grid.params.compute
     recompute = bool(os.environ.get("OFFRL_RECOMPUTE"))
     remove_idle(map(folder_of, unfinished(jobs, lambda job: False) if recompute else ()))
     own = unfinished(jobs, (lambda job: False) if recompute else recover)
@@ -170,17 +169,18 @@ def _dvc_files() -> Any:
 
 def _pool(jobs: Sequence[Job], compute: Compute) -> Pool:
     workers = None if compute.workers == "auto" else compute.workers
+    device = compute.device if any(job.device != "cpu" for job in jobs) else "cpu"
     if compute.ray_address:
         from offrl.pipeline.jobs.cluster import RayPool
 
         address, seconds = compute.ray_address, compute.checkpoint_seconds
-        return RayPool(address, workers, compute.device, seconds, jobs)
+        return RayPool(address, workers, device, seconds, jobs)
     torch.set_num_threads(1)  # a thread pool would not survive the fork
     capacity = workers or automatic_workers(jobs, cores())
     with error_context("params.yaml: compute"):
-        cards = usable_cards(compute.device)
+        cards = usable_cards(device)
     if not (slots := card_slots(jobs, cards)) and cards:
-        if compute.device == "cuda":
+        if device == "cuda":
             raise UserError("no card has enough free memory for this data; use device: auto or cpu")
         print("using the CPU, because no card has enough free memory for this data", flush=True)
     return LocalPool(

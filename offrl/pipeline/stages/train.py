@@ -4,6 +4,7 @@ from typing import Any
 from offrl.core.buffer import Buffer
 from offrl.core.settings import Settings
 from offrl.datasets.parquet import read_header
+from offrl.engine.devices import device_for
 from offrl.pipeline.config import layout, results
 from offrl.pipeline.config.grid import Grid
 from offrl.pipeline.config.layout import Run
@@ -23,7 +24,7 @@ def run(grid: Grid, guard: InputGuard, dataset: str, agent: str) -> None:
     grid.check_agents(dataset, read_header(layout.buffer(dataset))[0].spec)
     bring_up_to_date(grid, ("train", dataset, agent))
     with live_curves(grid.params.tracking) as listen:
-        done = complete(grid, guard, listen, on_cards=True, prepare=continue_shorter_run)
+        done = complete(grid, guard, listen, prepare=continue_shorter_run)
     for job in done:
         folder_of(job).copy_to(job.output)
 
@@ -40,7 +41,10 @@ def jobs(grid: Grid, dataset: str, agent: str) -> list[Job]:
         inputs = {"buffer": buffer, **start_input(grid.graph.start(run))}
         code = grid.digests.job("train", *(r.algorithm for r in (plan.recipe, source) if r))
         label = f"{dataset}/{run.name}"
-        return Job(label, run.trained, work, plan, inputs, code, threads=plan.threads)
+        device = device_for(plan.recipe, grid.params.compute.device)
+        return Job(
+            label, run.trained, work, plan, inputs, code, threads=plan.threads, device=device
+        )
 
     return list(map(job, grid.params.runs(dataset, agent)))
 
