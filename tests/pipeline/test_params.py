@@ -108,7 +108,7 @@ def test_overrides_and_defaults_are_resolved():
     final, other = (grid.train_plan(Run(name, "bcq", "", 0)) for name in ("final", "imitation"))
     assert (final.updates, final.snapshots, final.recipe.config["phi"]) == (10**6, 2, 0.2)
     assert (other.snapshots, other.recipe.config["phi"], other.recipe.config["lmbda"]) == (
-        10,
+        5,
         0.05,
         0.75,
     )
