@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV := .venv
 # DVC runs `python` from PATH.
 RUN := PATH="$(CURDIR)/$(VENV)/bin:$$PATH"
@@ -20,8 +20,11 @@ test: setup
 
 setup: $(VENV)/installed
 
-$(VENV)/installed: requirements.txt pyproject.toml
-	$(PYTHON) -m venv $(VENV)
+# Packages that were built for another Python are of no use.
+$(VENV)/pyvenv.cfg: .python-version
+	$(PYTHON) -m venv --clear $(VENV)
+
+$(VENV)/installed: $(VENV)/pyvenv.cfg requirements.txt pyproject.toml
 	$(VENV)/bin/python -m pip install --quiet --requirement requirements.txt
 	$(VENV)/bin/python -m pip install --quiet --no-deps --editable .
 	$(VENV)/bin/python -m compileall -q offrl
@@ -34,6 +37,6 @@ bench: setup .venv-d3rlpy/installed
 	$(RUN) python -m benchmarks --peer .venv-d3rlpy/bin/python $(CASES)
 
 .venv-d3rlpy/installed: requirements.txt
-	$(PYTHON) -m venv .venv-d3rlpy
+	$(PYTHON) -m venv --clear .venv-d3rlpy
 	.venv-d3rlpy/bin/python -m pip install --quiet d3rlpy==2.8.1 $$(grep -iE '^(torch|mujoco|imageio)==' requirements.txt)
 	touch $@

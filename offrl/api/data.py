@@ -2,7 +2,7 @@ import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 
@@ -16,7 +16,7 @@ from offrl.datasets.parquet import is_buffer, read_buffer
 from offrl.datasets.selection import Selected, Source
 from offrl.datasets.summary import describe_provenance
 
-Data: TypeAlias = Buffer | str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any]
+type Data = Buffer | str | os.PathLike[str] | pd.DataFrame | Mapping[str, Any]
 
 
 class _DatasetSettings(Selection, ImportOptions):

@@ -1,5 +1,4 @@
 import os
-from typing import TypeAlias
 
 from offrl.api.arguments import path_argument, refusal
 from offrl.core.errors import UserError, error_context
@@ -8,7 +7,7 @@ from offrl.policies.onnx_format import OnnxPolicy, onnx_bytes, policy_from
 from offrl.policies.policy import Policy
 from offrl.policies.snapshots import policy_file
 
-AnyPolicy: TypeAlias = Policy | OnnxPolicy | str | os.PathLike[str]
+type AnyPolicy = Policy | OnnxPolicy | str | os.PathLike[str]
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy | OnnxPolicy:

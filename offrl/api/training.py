@@ -1,7 +1,7 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from offrl.algorithms.registry import check_recipe, name_of
 from offrl.api.arguments import env_argument, progress_bar, refusal
@@ -24,7 +24,7 @@ from offrl.training.sweeps import variants
 from offrl.training.warm_start import recipe_from
 
 # It gets the policy so far and the latest point of its history. Returning True stops the run.
-Callback: TypeAlias = Callable[[Policy, dict[str, float]], bool | None]
+type Callback = Callable[[Policy, dict[str, float]], bool | None]
 
 _log = logging.getLogger(__name__)
 

@@ -67,7 +67,7 @@ class Buffer:
         )
 
     @classmethod
-    def concatenate(cls, header: Header, parts: Sequence["Buffer"]) -> Self:
+    def concatenate(cls, header: Header, parts: Sequence[Buffer]) -> Self:
         names = [name for name in parts[0].columns if all(name in p.columns for p in parts)]
         return cls(header, **{c: np.concatenate([p.columns[c] for p in parts]) for c in names})
 

@@ -2,16 +2,16 @@
 
 import typing
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from offrl.core.errors import UserError, suggest
 
-Model = TypeVar("Model", bound=BaseModel)
 
-
-def parse(model: type[Model], data: Any, where: str, other_keys: Iterable[str] = ()) -> Model:
+def parse[Model: BaseModel](
+    model: type[Model], data: Any, where: str, other_keys: Iterable[str] = ()
+) -> Model:
     """`other_keys` are valid in the same mapping, though the model does not hold them."""
     try:
         return model.model_validate(data)

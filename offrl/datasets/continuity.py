@@ -153,7 +153,8 @@ class Continuity:
         following = self._read("observation", positions + 1)
         if "next_observation" in self.log.roles:
             return self._equal(self._read("next_observation", positions), following).mean() > 0.9
-        return np.median(self._distance(self._read("observation", positions), following)) < 0.25
+        distances = self._distance(self._read("observation", positions), following)
+        return float(np.median(distances)) < 0.25
 
     def jumps_with_next(self, is_settled: bool) -> Array:
         """Unflagged rows whose next observation is not the next row's, beyond the usual noise."""
@@ -170,7 +171,7 @@ class Continuity:
         smooth[-1] = False
         for shift in (-1, 1) if not is_settled else ():
             if len(beside := np.flatnonzero(inside & np.roll(smooth, shift))) > inside.sum() / 2:
-                raise self._shifted(beside[0], shift)
+                raise self._shifted(int(beside[0]), shift)
         return inside
 
     def _refuse_wrong_order(self, usual_miss: float) -> None:

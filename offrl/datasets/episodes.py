@@ -342,8 +342,8 @@ class _Steps:
             dropped_reward = np.zeros(len(rows), np.float32)
             dropped_reward[before] = np.nan_to_num(log.rewards(rows[np.roll(before, 1)]))
             dropped_reward = dropped_reward[~lost] if dropped_reward.any() else None
-        columns = (column[~lost] for column in (rows, next_rows, terminated, truncated, cut))
-        rows, next_rows, terminated, truncated, cut = columns
+        rows, next_rows = rows[~lost], next_rows[~lost]
+        terminated, truncated, cut = terminated[~lost], truncated[~lost], cut[~lost]
         return Transitions(
             rows,
             next_rows,

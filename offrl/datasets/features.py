@@ -78,7 +78,7 @@ def as_arrow(cells: Any) -> pa.Array:
             if isinstance(cells, pa.Array | pa.ChunkedArray)
             else pa.array(cells, from_pandas=True)
         )
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # of mixed types
+    except pa.ArrowInvalid, pa.ArrowTypeError:  # of mixed types
         column = pa.array([None if c is None or c != c else str(c) for c in cells], pa.string())
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
     return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
@@ -154,4 +154,4 @@ def action_codes(actions: Any, space: Space) -> Array:
         return known[key]
 
     columns = actions.reshape(-1, len(labels[0])).T.tolist()
-    return np.fromiter(map(code_of, *columns), np.int64)
+    return np.fromiter(map(code_of, *columns, strict=True), np.int64)

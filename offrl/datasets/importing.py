@@ -56,7 +56,7 @@ class ImportedLog:
             return False  # it may be the cut that confuses it
         is_whole, found = len(self.log) < head, self.transitions
         return is_whole or (
-            found.is_in_file_order and len(found.rows) > max(rows, 2 * self.ends.sum())
+            found.is_in_file_order and len(found.rows) > max(rows, 2 * int(self.ends.sum()))
         )
 
     def _open(self, source: Any, options: ImportOptions, need: Need) -> None:

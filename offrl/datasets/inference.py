@@ -74,7 +74,7 @@ def describe_column(log: Log, name: str, *others: tuple[str, Array], rows: Array
         for values in (log.column(column, window) for window in windows(at)):
             known = np.isfinite(values)
             has_gaps |= bool(np.isnan(values).any())
-            total, count = total + values[known].sum(), count + known.sum()
+            total, count = total + values[known].sum(), count + int(known.sum())
     if has_gaps and not count:
         raise UserError(f"column '{name}' is empty in every row; leave it out")
     categories = tuple(log.labels.get(name, ()))
@@ -194,7 +194,7 @@ def _discrete_actions(log: Log, values: Array, features: tuple[Feature, ...]) ->
             return text[int(value)].lower() == "true" if is_boolean else text[int(value)]
         return float(value) if (column % 1).any() else int(value)
 
-    labels = tuple(tuple(map(label, row, texts, values.T)) for row in values)
+    labels = tuple(tuple(map(label, row, texts, values.T, strict=True)) for row in values)
     return Space(size=len(values), discrete=True, features=features, labels=labels)
 
 

@@ -4,7 +4,7 @@ import io
 import math
 import tempfile
 from dataclasses import dataclass, field
-from typing import IO, Any, NamedTuple, NoReturn
+from typing import IO, Any, NamedTuple, NoReturn, SupportsInt
 
 import numpy as np
 
@@ -58,10 +58,10 @@ class Log:
     def place(self, row: int) -> str:
         return f"row {row}" if self.lines is None else f"row {row} (line {self.lines[row]})"
 
-    def fault(self, column: str, row: int, problem: str) -> str:
+    def fault(self, column: str, row: SupportsInt, problem: str) -> str:
         return f"column '{column}', {self.place(int(row))}: {problem}"
 
-    def refuse(self, column: str, row: int, problem: str) -> NoReturn:
+    def refuse(self, column: str, row: SupportsInt, problem: str) -> NoReturn:
         raise UserError(self.fault(column, row, problem))
 
     def assign(self, role: str, values: Array, name: str | None = None) -> None:

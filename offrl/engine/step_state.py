@@ -45,7 +45,7 @@ class StepState(NamedTuple):
             for name in vars(module).keys() - _MODULE_ATTRIBUTES:
                 try:
                     Fingerprinter(file := io.BytesIO()).dump(getattr(module, name))
-                except (TypeError, pickle.PicklingError):
+                except TypeError, pickle.PicklingError:
                     continue  # such as an open file
                 found[f"{path}.{name}".lstrip(".")] = file.getvalue()
         return found

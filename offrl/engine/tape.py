@@ -96,7 +96,7 @@ class Tape(TorchDispatchMode):
             self.calls.append(_Call(func, *kept))
         return result
 
-    def repeats(self, earlier: "Tape") -> bool:
+    def repeats(self, earlier: Tape) -> bool:
         """Whether the step is pure, as far as two runs of it can tell."""
         left_over = {address for call in earlier.calls for address in call.creates}
         carries_state = any(call.reads & left_over for call in self.calls)

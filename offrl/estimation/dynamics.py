@@ -169,7 +169,7 @@ class Dynamics:
         running totals are often linear, and a network's small errors in them would add up."""
         inputs = self._plain(self.states, self.actions)
         changes = (self.next_states - self.states)[:, self.amounts]
-        rows = np.flatnonzero(usable)[:: int(usable.sum()) // 200_000 + 1]
+        rows: Array = np.flatnonzero(usable)[:: int(usable.sum()) // 200_000 + 1]
         x, y = inputs[rows].double(), changes[rows].double()
         trend = torch.linalg.solve(x.T @ x + 1e-3 * torch.eye(x.shape[1]), x.T @ y).float()
         return trend, changes - inputs @ trend

@@ -65,7 +65,7 @@ class Estimators:
         figures = [one.figure for one in played]
         if isinstance(self.dynamics, TabularDynamics):
             others = simulate(self.logs, self.dynamics.unshrunk(), acts, effort, needs_values)
-            figures = list(map(_between, figures, (other.figure for other in others)))
+            figures = list(map(_between, figures, (one.figure for one in others), strict=True))
         for figure, (_, states, actions) in zip(figures, played, strict=True):
             outside = self.coverage.share_outside(states, actions)
             yield Evidence({"model": figure}, outside, self.replayed)

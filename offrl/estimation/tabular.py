@@ -19,10 +19,10 @@ class TabularDynamics(Dynamics):
 
     def fit(self, logs: Logs) -> None:
         self.prior_rows = _best_prior_rows(logs)
-        members, rows = np.nonzero(~self.folds)
-        keys = self._keys(torch.from_numpy(members), self.states[rows], self.actions[rows])
+        members, rows = map(torch.from_numpy, np.nonzero(~self.folds))
+        keys = self._keys(members, self.states[rows], self.actions[rows])
         self.keys, order = keys.sort(stable=True)
-        self.rows = torch.from_numpy(rows)[order]
+        self.rows = rows[order]
 
     def unshrunk(self) -> Self:
         """Shrinking hides real differences too. The truth is likely to lie between the two."""

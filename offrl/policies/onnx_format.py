@@ -79,7 +79,7 @@ class OnnxPolicy:
         return act
 
     def _run(self, observations: Array) -> Array:
-        inputs = observations.astype(_INPUT_TYPES.get(self.input.type, np.float32))
+        inputs: Array = observations.astype(_INPUT_TYPES.get(self.input.type, np.float32))
         # Exporters often fix the batch size at one.
         parts = np.split(inputs, len(inputs) if self.input.shape[0] == 1 else 1)
         return np.concatenate(

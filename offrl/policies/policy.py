@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 _ROWS_AT_ONCE = 1024
 # Not an attribute, so that a policy can still be copied and pickled.
-_REPLAYED: WeakKeyDictionary["Policy", ReplayedAct] = WeakKeyDictionary()
+_REPLAYED: WeakKeyDictionary[Policy, ReplayedAct] = WeakKeyDictionary()
 
 
 class Policy(nn.Module):
@@ -59,7 +59,7 @@ class Policy(nn.Module):
         return f"<Policy {self.recipe.algorithm}: {self.spec}>"
 
     @property
-    def history(self) -> "pd.DataFrame":
+    def history(self) -> pd.DataFrame:
         """The mean losses of every 100 updates."""
         import pandas as pd
 

@@ -49,8 +49,8 @@ class Scaling(nn.Module):
         if self.normalize:
             parts = np.array_split(data.observation, len(data) // _PART + 1)
             mean = data.observation.mean(0, dtype=np.float64)
-            std = np.sqrt(sum(np.square(part - mean).sum(0) for part in parts) / len(data))
-            std = _unless_rounding(std, mean)
+            squares = sum(np.square(part - mean).sum(0) for part in parts)
+            std = _unless_rounding(np.asarray(np.sqrt(squares / len(data))), mean)
             # Those that say which actions are allowed stay 0 or 1.
             flags = [place for places in self.spec.allowed_by for place in places or ()]
             mean[flags], std[flags] = 0, 1

@@ -76,7 +76,7 @@ def render(figure: Drawing) -> Rendered:
     for band, place in (divmod(tile, figure.across) for tile in range(figure.count)):
         left, top = place * _WIDTH, figure.heading + band * figure.height
         box: Any = [round(_DPI * x) for x in (left, top, left + _WIDTH, top + figure.height)]
-        box[2:] = map(min, box[2:], image.size)
+        box[2:] = map(min, box[2:], image.size, strict=True)
         tiles.append(_png(image.crop(box)))
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
     return Rendered(_png(image), pdf.getvalue(), tiles)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +13,8 @@ from offrl.core.spaces import EnvSpec
 from offrl.simulators.exploration import Act
 from offrl.simulators.simulator import Simulator
 
-Result = TypeVar("Result")
 # It yields an observation, is sent the action, and in the end returns its result.
-Episode = Generator[Any, Array, Result]
+type Episode[Result] = Generator[Any, Array, Result]
 
 
 class SimulatorPool:
@@ -27,7 +26,7 @@ class SimulatorPool:
         self.env = env
         self._idle: list[Simulator] = []
 
-    def play(
+    def play[Result](
         self, episodes: Sequence[Callable[[Simulator], Episode[Result]]], act: Act
     ) -> list[Result]:
         results: list[Any] = [None] * len(episodes)

@@ -48,9 +48,8 @@ def transition_table(env: EnvSpec) -> TransitionTable | None:
         return None
     table, other = TransitionTable(inner.P, inner.initial_state_distrib), Simulator(env)
     state = other.reset(0)
-    for step, action in enumerate(
-        np.random.default_rng(0).integers(spaces[1].size, size=_TRIED_STEPS)
-    ):
+    actions: Array = np.random.default_rng(0).integers(spaces[1].size, size=_TRIED_STEPS)
+    for step, action in enumerate(actions):
         following, reward, terminated, truncated = other.step(action)
         if not table.allows(state, action, following, reward, terminated):
             return None

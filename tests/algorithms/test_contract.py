@@ -113,9 +113,8 @@ def test_a_resumed_run_equals_one_never_stopped(start, device):
 def test_targets_start_equal_and_twins_unequal(start):
     for module in start().policy.modules():
         if isinstance(module, Target):
-            assert all(
-                map(torch.equal, module.network.parameters(), module.followed[0].parameters())
-            )
+            target, followed = module.network.parameters(), module.followed[0].parameters()
+            assert all(map(torch.equal, target, followed, strict=True))
         if isinstance(module, MLP) and module.members:
             assert not torch.equal(*module.layers[0].weight[:2])
 
@@ -169,7 +168,7 @@ def test_rows_with_no_weight_teach_nothing(start):
     ]
     before = [weight.clone() for weight in trainable]
     run.learner.update(1), run.learner.update(2)
-    assert all(map(torch.equal, before, trainable))
+    assert all(map(torch.equal, before, trainable, strict=True))
 
 
 @pytest.mark.parametrize("name", MODEL_BASED)

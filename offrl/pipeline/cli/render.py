@@ -86,7 +86,7 @@ def _write_mp4(path: Path, first: Image.Image, rest: Iterator[Image.Image], rate
             assert ffmpeg.stdin
             ffmpeg.stdin.writelines(frame.tobytes() for frame in chain([first], rest))
         failed = bool(ffmpeg.returncode)
-    except (FileNotFoundError, BrokenPipeError):
+    except FileNotFoundError, BrokenPipeError:
         failed = True
     if failed:
         raise UserError("writing .mp4 needs a working ffmpeg; install it, or write a .gif")

@@ -139,7 +139,7 @@ def _definitions(source: bytes, module: str) -> dict[str, tuple[str, list[str]]]
             full_names |= {a.asname or a.name: f"{node.module}.{a.name}" for a in node.names}
         elif isinstance(node, ast.FunctionDef | ast.ClassDef):
             statements[node.name] = ast.Module([node], [])
-        elif isinstance(node, ast.Assign | ast.AnnAssign):
+        elif isinstance(node, ast.Assign | ast.AnnAssign | ast.TypeAlias):
             stored = (n for n in _names(node) if isinstance(n.ctx, ast.Store))
             statements |= {name.id: ast.Module([node], []) for name in stored}
     full_names |= {name: f"{module}.{name}" for name in statements}

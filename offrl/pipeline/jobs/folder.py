@@ -136,7 +136,7 @@ def read_manifest(read: Callable[[str], bytes]) -> dict[str, Any]:
     """Empty where there is none, or only a damaged one."""
     try:
         return json.loads(read(MANIFEST))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return {}
 
 

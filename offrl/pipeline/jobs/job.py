@@ -58,7 +58,7 @@ class Job:
     inputs: Mapping[str, Input] = field(default_factory=dict)
     code: Code = field(default_factory=Code)
     memory: int = 0  # bytes of its own, beyond the interpreter's
-    after: tuple["Job", ...] = ()  # those whose results are among its inputs
+    after: tuple[Job, ...] = ()  # those whose results are among its inputs
     threads: int = 1
     device: str = "cpu"  # or "auto" or "cuda", as in `compute`
 

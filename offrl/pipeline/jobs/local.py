@@ -93,7 +93,7 @@ class LocalPool:
             job, process, _ = self._workers[receiver]
             try:
                 message = receiver.recv()
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 process.join()
                 hint = "; it may have run out of memory" if process.exitcode == -9 else ""
                 message = Message(error=f"its process died with exit code {process.exitcode}{hint}")

@@ -78,7 +78,7 @@ def _announce(runs: int, updated: int) -> None:
     print(f"MLflow: {runs} runs, {updated} updated now; {where}")
 
 
-def _end_abandoned_runs(tracker: "Tracker") -> None:
+def _end_abandoned_runs(tracker: Tracker) -> None:
     for run_id, job in tracker.unfinished_here().items():
         folder = JobFolder(layout.jobs(), job)
         if folder.try_lock():
