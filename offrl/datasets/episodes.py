@@ -219,7 +219,7 @@ class _Steps:
             and self.order.period
             and not (self.options.jumps or self.has_next or self.has_marks)
         ):
-            if np.median(np.append(self._continuity().change(), 1)) > 0.5:
+            if np.median(np.append(self._continuity().change(), [1])) > 0.5:
                 problem = (
                     "many rows share their time, as if several customers or machines were logged"
                 )

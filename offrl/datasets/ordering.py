@@ -55,7 +55,7 @@ def find_order(log: Log, options: ImportOptions, flagged: Array) -> Order:
         else:
             marked = np.append(np.diff(step[rows]) <= 0, False) & ~stops
         if "time" not in log.roles:
-            gaps = np.append(np.diff(step[rows]), 1)
+            gaps = np.append(np.diff(step[rows]), [1])
             inside = ~(marked | stops | flagged[rows]) & np.isfinite(gaps)
             before_gap = inside & (gaps > 1) & (inside.any() and np.median(gaps[inside]) == 1)
             if before_gap.any() and not options.jumps and "next_observation" not in log.roles:

@@ -56,7 +56,7 @@ def test_d3rlpy_before_1_1_pays_a_row_late(load, real):
             {
                 "observations": observations_of(e),
                 "actions": with_final(e, e.action),
-                "rewards": np.append(0, e.reward),
+                "rewards": np.append([0], e.reward),
                 "terminals": np.append(False, e.terminated),
                 "episode_terminals": last_of(len(e) + 1),
             }

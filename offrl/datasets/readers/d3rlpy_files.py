@@ -19,7 +19,7 @@ def read_flat(file: h5py.File, options: ImportOptions) -> Log:
         log.assign("terminated", failed, log.column_at("terminated"))
     if "version" not in file and "discrete_action" in file and "reward" in log.roles:
         # A row holds the reward of the action before it, and the last row only an observation.
-        log.assign("reward", np.append(log.scalars("reward")[1:], 0), log.column_at("reward"))
+        log.assign("reward", np.append(log.scalars("reward")[1:], [0]), log.column_at("reward"))
         ends = [log.scalars(role) == 1 for role in ("done", "terminated") if role in log.roles]
         log.final_rows = np.any(ends, axis=0)
     return log
