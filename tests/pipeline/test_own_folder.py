@@ -174,3 +174,12 @@ def test_the_library_works_from_the_wheel_beside_a_users_pipeline_module(site, t
     output = project.run("python use.py")
     assert "my own pipeline" in output and str(site) in output and "50 rows" in output
     assert (site / "offrl/py.typed").exists()
+
+
+@pytest.mark.parametrize(
+    ("lost", "cause"), [(".dvc", "DVC repository"), (".git", "git repository")]
+)
+def test_a_folder_that_dvc_cannot_read_gets_a_plain_error(site, tmp_path, lost, cause):
+    project = new_folder(site, tmp_path, TINY)
+    shutil.rmtree(project.path / lost)
+    assert cause in project.run("python -m offrl plan", fails=True)

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from offrl.core.errors import UserError, error_context
+from offrl.pipeline.cli.dvc_repo import dvc_repo
 from offrl.pipeline.config import layout
 from offrl.pipeline.config.grid import Grid
 from offrl.pipeline.config.params import load_params
@@ -51,10 +52,9 @@ def _needed_by(grid: Grid, has_inputs: bool) -> Iterator[str | None]:
 
 def _params_of_experiments() -> Iterator[str]:
     """Of those that DVC has queued, or is running in a temporary copy."""
-    from dvc.repo import Repo
     from dvc.scm import NoSCM
 
-    with Repo(".") as repo:
+    with dvc_repo() as repo:
         queued = [] if isinstance(repo.scm, NoSCM) else repo.experiments.celery_queue.iter_queued()
         for entry in queued:
             with repo.switch(entry.stash_rev):

@@ -18,6 +18,7 @@ from offrl.datasets.options import ImportOptions
 from offrl.engine.devices import device_for, usable_cards
 from offrl.engine.numerics import repeatable
 from offrl.pipeline.cli.costs import AgentCost, SimulatorCost
+from offrl.pipeline.cli.dvc_repo import dvc_repo
 from offrl.pipeline.config import layout
 from offrl.pipeline.config.graph import Node
 from offrl.pipeline.config.grid import Grid
@@ -181,9 +182,7 @@ def _estimate_seconds(
 
 def _changed_datasets() -> set[str]:
     """Those whose entry, source or buffer DVC finds changed. Code edits seldom change data."""
-    from dvc.repo import Repo
-
-    with Repo(".") as repo:
+    with dvc_repo() as repo:
         status = repo.status(["collect"])
     return {
         stage.partition("@")[2]
