@@ -7,7 +7,8 @@ sₘ′ is the next state in model m, V(s) = minⱼ Q′ⱼ(s, π(s)), and a rea
 
 Departures: the authors average V over ten draws in each model. Here the models share one draw, and
 π gives its mean. Targets are not clipped at 0, since rewards may be negative. The five models are
-the estimators' kind, and learn termination too. Only the latest rollouts are kept.
+the estimators' kind, and learn termination too. A rollout ends where it leaves the logged range,
+and only the latest are kept.
 """
 
 import torch

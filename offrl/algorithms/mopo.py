@@ -8,7 +8,7 @@ u is the largest of the models' ‖σ(s, a)‖, and 0 for a real row.
 
 Departures: σ is in standard deviations of the features, and u is divided by its mean over the log,
 so that λ does not depend on units. The five models are the estimators' kind, and learn termination
-too. Only the latest rollouts are kept.
+too. A rollout ends where it leaves the logged range, and only the latest are kept.
 """
 
 from torch import Tensor

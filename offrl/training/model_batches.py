@@ -127,19 +127,25 @@ def _rollouts(
     )
     states, columns = dynamics.states[starts], defaultdict(list)
     usual = dynamics.uncertainty(step(states[:2000], dynamics.actions[starts[:2000]])).mean()
+    low, high = torch.cat([dynamics.states, dynamics.next_states]).aminmax(dim=0)
+    # An end, or the lowest logged reward for ever.
+    worst = min(dynamics.reward_range[0], 0) * settings.gamma / (1 - settings.gamma)
     for number in range(1, settings.rollout_length + 1):
         actions = torch.tensor(player.sample(dynamics.encoding.observations(states), noise))
         outcome, own = (
             step(states, actions),
             (drawn(len(states), MEMBERS), torch.arange(len(states))),
         )
-        ended = noise.uniform(len(states)) < outcome.ends[own]
+        following, ends = outcome.states[own], noise.uniform(len(states)) < outcome.ends[own]
+        # A log cannot show what ends an episode beyond its own range, so assume the worst there.
+        is_unknown = ~ends & ((following < low) | (following > high)).any(1)
+        ended = ends | is_unknown
         new = {
             "episode": episodes,
             "observation": states,
             "action": actions,
-            "reward": outcome.rewards[own],
-            "next_observation": outcome.states[own],
+            "reward": outcome.rewards[own] + worst * is_unknown,
+            "next_observation": following,
             "terminated": ended,
             "truncated": ~ended & (number == settings.rollout_length),
             "uncertainty": dynamics.uncertainty(outcome) / usual.clamp(min=1e-12),
@@ -147,7 +153,7 @@ def _rollouts(
         }
         for name, column in new.items():
             columns[name].append(column)
-        states, episodes = outcome.states[own][~ended], episodes[~ended]
+        states, episodes = following[~ended], episodes[~ended]
         if not len(states):
             break
     order = torch.cat(columns["episode"]).argsort(stable=True)

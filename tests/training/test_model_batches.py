@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 import torch
 
 import offrl
@@ -29,3 +30,20 @@ def test_a_policy_that_exploits_its_own_model_is_not_flattered():
         np.allclose(judging[name], x) for name, x in run.batches._dynamics.weights().items()
     )
     assert torch.equal(run.learner._draw()[1].terminated, torch.ones(64))
+
+
+@pytest.mark.parametrize(("reward", "last"), [(1, 1), (-1, -10)])
+def test_a_rollout_that_leaves_the_logged_range_ends_as_badly_as_the_log_allows(reward, last):
+    """The logger steers back from the walls, so the log has no ends."""
+    rng, rows = np.random.default_rng(0), 3000
+    place, following = rng.uniform(-1, 1, (2, rows))
+    log = {"obs": place, "action": following - place, "reward": reward, "next_obs": following}
+    data = offrl.load_dataset(pd.DataFrame(log | {"terminated": False, "truncated": True}))
+    small = {"hidden": (16,), "rollout_starts": 1000, "model_updates": 200}
+    batches = trained("mobile", data, 1, gamma=0.9, **small).batches
+
+    own = batches.rollouts.buffer[: batches.rollouts.visible]
+    beyond = np.abs(own.next_observation[:, 0]) - 1
+    assert (beyond > 0).sum() > 100 and own.terminated[beyond > 0].all()
+    assert not own.terminated[beyond < -0.01].any()
+    np.testing.assert_allclose(own.reward, np.where(own.terminated, last, reward), rtol=1e-5)
