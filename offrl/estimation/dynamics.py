@@ -55,7 +55,10 @@ class Dynamics:
         self.fit(logs)
 
     def fit(self, logs: Logs) -> None:
-        self.low, self.high = _bounds(torch.cat([self.states, self.next_states]))
+        seen = torch.cat([self.states, self.next_states])
+        self.state_range = seen.amin(0), seen.amax(0)
+        self.low, self.high = _bounds(seen, *self.state_range)
+        del seen  # a copy of the log, which the fits below do not need
         # Many logs lack the observation after a termination, and repeat the one before it.
         moves = (self.states != self.next_states).any(1)
         self.sees_ends = bool(moves[self.terminated].float().mean() > 0.5)
@@ -233,9 +236,8 @@ class Dynamics:
         return following.clamp(self.low, self.high), deviation
 
 
-def _bounds(states: Tensor) -> tuple[Tensor, Tensor]:
+def _bounds(states: Tensor, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
     """An extreme that many rows reach is a real limit. Any other must not hold a policy back, or
     one that leaves the data would seem to stay in it."""
-    low, high = states.aminmax(dim=0)
     low_is_real, high_is_real = ((states == end).float().mean(0) > 1e-3 for end in (low, high))
     return low - ~low_is_real * (high - low) / 2, high + ~high_is_real * (high - low) / 2

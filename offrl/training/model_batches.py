@@ -127,7 +127,7 @@ def _rollouts(
     )
     states, columns = dynamics.states[starts], defaultdict(list)
     usual = dynamics.uncertainty(step(states[:2000], dynamics.actions[starts[:2000]])).mean()
-    low, high = torch.cat([dynamics.states, dynamics.next_states]).aminmax(dim=0)
+    low, high = dynamics.state_range
     # An end, or the lowest logged reward for ever.
     worst = min(dynamics.reward_range[0], 0) * settings.gamma / (1 - settings.gamma)
     for number in range(1, settings.rollout_length + 1):
