@@ -24,6 +24,7 @@ from offrl.blocks.networks import MLP, Actor
 from offrl.core.agent import Agent, AgentConfig, Batch, Losses, Noise, Prioritization, Update
 from offrl.core.settings import BatchSize, Count, NonNegative, Positive, Switch, Widths
 from offrl.core.spaces import Spec
+from offrl.engine.kernels import elu
 
 
 def norm(x: Tensor) -> Tensor:
@@ -33,8 +34,8 @@ def norm(x: Tensor) -> Tensor:
 class Encoders(nn.Module):
     def __init__(self, spec: Spec, hidden: tuple[int, ...]) -> None:
         super().__init__()
-        self.f = MLP(spec.observation.size, hidden, hidden[0], activation=F.elu)
-        self.g = MLP(hidden[0] + spec.action.size, hidden, hidden[0], activation=F.elu)
+        self.f = MLP(spec.observation.size, hidden, hidden[0], activation=elu)
+        self.g = MLP(hidden[0] + spec.action.size, hidden, hidden[0], activation=elu)
 
     def forward(self, state: Tensor, action: Tensor | None = None) -> Tensor:
         """z of a state, or g of a z and an action."""
@@ -55,7 +56,7 @@ class EmbeddedCritics(nn.Module):
     def __init__(self, spec: Spec, hidden: tuple[int, ...]) -> None:
         super().__init__()
         self.linear = MLP(spec.pair_size, (), hidden[0], members=2)
-        self.body = MLP(3 * hidden[0], hidden, 1, members=2, activation=F.elu)
+        self.body = MLP(3 * hidden[0], hidden, 1, members=2, activation=elu)
 
     def forward(self, state: Tensor, action: Tensor, g: Tensor, z: Tensor) -> Tensor:
         own = norm(self.linear(state, action))

@@ -100,6 +100,25 @@ class _Linear(torch.autograd.Function):
         return product(gradient, weight.mT), of_weight, of_bias, None, None
 
 
+def elu(x: Tensor) -> Tensor:
+    """torch's own calls expm1, which on a CPU takes over ten times as long as exp."""
+    is_training_on_cpu = x.is_cpu and not torch.is_inference_mode_enabled()
+    return _Elu.apply(x) if is_training_on_cpu else F.elu(x)
+
+
+class _Elu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        wide = x.float()  # in bfloat16, exp(x) − 1 would lose all small values
+        y = torch.maximum(wide, wide.clamp(max=0).exp_().sub_(1)).to(x.dtype)
+        ctx.save_for_backward(y)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+        return torch.ops.aten.elu_backward(*gradients, 1, 1, 1, True, *ctx.saved_tensors)
+
+
 def product_calls(
     x: Tensor, weight: Tensor, bias: Tensor | None, relu: bool, out: Tensor
 ) -> list[Call]:

@@ -91,3 +91,12 @@ def test_members_equal_plain_networks_up_to_second_derivatives(kernel, size, mon
     assert error < (0.1 if kernel == "bfloat16" else 1e-5)
     with torch.inference_mode():
         torch.testing.assert_close(network(seen, done, member=1), plain(seen, done)[1])
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(torch.float32, 1e-6), (torch.bfloat16, 1e-2)])
+def test_elu_and_its_slope_equal_torchs(dtype, rtol):
+    x = torch.tensor([-200, -3, -0.5, -1e-3, 0, 1e-3, 2, 200], dtype=dtype, requires_grad=True)
+    ours, theirs = kernels.elu(x), nn.functional.elu(x)
+    torch.testing.assert_close(ours, theirs, rtol=rtol, atol=1e-7)
+    slopes = [torch.autograd.grad(y.sum(), x)[0] for y in (ours, theirs)]
+    torch.testing.assert_close(*slopes, rtol=0, atol=rtol)
