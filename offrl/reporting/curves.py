@@ -29,7 +29,7 @@ def paper_figure(study: Study) -> Drawing:
     }
     legend: Styles = {agent: styles[agent] for agent in study.agents}
     for column, (above, below) in zip(study.columns, panels, strict=True):
-        results = study.results[study.results["dataset"].isin(study.columns[column])]
+        results, unit = _placed(study, study.columns[column])
         above.set_title(wrapped(column))
         if study.env(column):
             _curves(above, results, "return", styles)
@@ -39,12 +39,27 @@ def paper_figure(study: Study) -> Drawing:
         else:
             _fqe_scores(above, results, styles)
             legend |= _values(below, results, "fqe_pair_value", "FQE, same pairs", styles)
+        below.set_xlabel(unit)
     handles = [
         Line2D([], [], label=label if len(label) < 19 else f"{label[:17]}…", **style)
         for label, style in legend.items()
     ]
     figure.legend(handles=handles, loc="upper center", ncols=across, frameon=False)
     return figure
+
+
+def _placed(study: Study, names: list[str]) -> tuple[pd.DataFrame, str]:
+    """Those datasets' results, and the unit of their `update`. A buffer grows over each run's own
+    length, so runs of unequal lengths are comparable only by how much of it they have seen."""
+    results = study.results[study.results["dataset"].isin(names)]
+    summaries = {name: study.datasets[name].summary for name in names}
+    if "updates" not in study.runs or not all(own["growing"] for own in summaries.values()):
+        return results, "updates"
+    results = results.merge(study.runs[[*RUN, "updates"]])
+    rows = results["dataset"].map(lambda name: summaries[name]["rows"])
+    for when in ("update", "diverged_at"):
+        results[when] = results[when] * rows / results["updates"]
+    return results, "rows in the buffer"
 
 
 def _curves(axes: Axes, results: pd.DataFrame, name: str, styles: Styles) -> None:
@@ -78,7 +93,7 @@ def _values(axes: Axes, results: pd.DataFrame, check: str, label: str, styles: S
             top = axes.get_xaxis_transform()
             axes.plot(update, 1, "x", color=colour, transform=top, clip_on=False)
             legend["diverged"] = {"color": GREY, "ls": "", "marker": "x"}
-    axes.set(xlabel="updates", ylabel="value estimate")
+    axes.set_ylabel("value estimate")
     fit_values(axes, results["value_estimate"], results.get(check))
     return legend
 

@@ -61,7 +61,7 @@ class DatasetProfile:
 class Study:
     results: pd.DataFrame  # a row for each run and snapshot
     pairs: pd.DataFrame  # the value pairs of each run's last snapshot
-    runs: pd.DataFrame  # a row for each run: estimates, true_value_from, diverged_at
+    runs: pd.DataFrame  # a row for each run: updates, estimates, true_value_from, diverged_at
     datasets: dict[str, DatasetProfile]
     decisions: dict[str, Decision] = field(default_factory=dict)  # by dataset
     picks: dict[str, dict[str, Any]] = field(default_factory=dict)  # by dataset

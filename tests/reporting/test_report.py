@@ -220,6 +220,21 @@ def test_the_true_value_stays_readable_beside_an_estimate_10_000_times_too_large
     assert heights[1] - heights[0] > 0.25 and heights[2] <= 1
 
 
+@pytest.mark.parametrize("growing", [True, False])
+def test_on_a_growing_buffer_a_shorter_run_is_drawn_where_it_saw_the_same_rows(growing):
+    study = study_of({"a": "a"}, {"long": 100.0, "short": 100.0, "failed": 100.0})
+    study.datasets["a"].summary.update(growing=growing, rows=5000)
+    end = study.results["update"].max()
+    study.results["update"] *= np.where(study.results["agent"] == "long", 10, 1)
+    study.results["diverged_at"] = np.where(study.results["agent"] == "failed", end, np.nan)
+    study.runs["updates"] = end * study.runs["agent"].map({"long": 10, "short": 1, "failed": 2})
+    above, below = paper_figure(study).axes
+    ends = [line.get_xdata()[-1] for line in above.lines[:3]]
+    assert ends == ([5000, 5000, 2500] if growing else [10 * end, end, end])
+    assert below.lines[-1].get_xdata() == [ends[2]]
+    assert below.get_xlabel() == ("rows in the buffer" if growing else "updates")
+
+
 def test_users_text_stays_text_and_the_page_needs_no_other_file():
     study = study_of(
         {"a_b": "a_b", "c": "c"}, {"x_y": 1.0}, {"source": "<script>alert(1)</script>"}

@@ -140,4 +140,5 @@ def _run(run: Run) -> tuple[Any, Any, Any]:
         curve.append({"update": diverged_at})
     pairs = results.read_table(run.evaluated / results.PAIRS, only_update=curve[-1]["update"])
     about = {"estimates": training["estimates"], "true_value_from": evaluation["true_value_from"]}
+    about["updates"] = training["settings"]["updates"]
     return key | about, [key | row for row in curve], [key | row for row in pairs]
