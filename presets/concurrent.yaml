@@ -11,8 +11,8 @@ datasets:
 
 agents:
   ddpg: {algorithm: ddpg, actor_lr: 1e-4, critic_weight_decay: 1e-2, normalize_observations: false, normalize_rewards: false}
-  # It sees the same rows arrive, with one update for every 20. A million would take three hours a seed.
-  bcq: {algorithm: bcq, updates: 50_000, snapshots: 10, normalize_observations: false, normalize_rewards: false}
+  # It sees the same rows arrive, with one update for every 33. A million would take three hours a seed.
+  bcq: {algorithm: bcq, updates: 30_000, snapshots: 10, normalize_observations: false, normalize_rewards: false}
 
 train: {updates: 1_000_000, snapshots: 20, precision: auto}
 evaluate: {episodes: 10, value_pairs: 30, select: simulator}
